@@ -26,6 +26,8 @@ class ModelRequest:
     tools: Sequence[ToolSpec] = ()
     session_key: str = ""
     purpose: Literal["reply", "summary"] = "reply"
+    timezone: str | None = None
+    """The zone in which to tell the model the time, such as `Europe/Oslo`. None is the machine's."""
 
 
 @frozen
@@ -45,14 +47,25 @@ class ModelError(Exception):
 
     A `transient` failure is retried, an `overflow` of the context window is retried after compaction, and
     a `refused` request goes straight to the next fallback model.
+
+    `detail` holds the server's own words, which go to the log and not to the user. `objection` says that
+    something in the messages may be the cause of a refusal, so the runtime looks for it.
     """
 
     def __init__(
-        self, message: str, kind: Failure = "transient", *, retry_after: float | None = None
+        self,
+        message: str,
+        kind: Failure = "transient",
+        *,
+        retry_after: float | None = None,
+        detail: str = "",
+        objection: bool = False,
     ) -> None:
         super().__init__(message)
         self.kind = kind
         self.retry_after = retry_after
+        self.detail = detail
+        self.objection = objection
 
 
 class Model(Protocol):

@@ -13,6 +13,7 @@ JobStatus = Literal["finished", "failed", "timed_out", "killed", "interrupted"]
 NoteEvent = Literal[
     "resumed",
     "retry",
+    "model_failed",
     "approval",
     "job_started",
     "undeliverable",
@@ -38,6 +39,8 @@ class Noted(Entry):
     turn: str = ""
     run: str = ""
     started: float = 0.0
+    model: str = ""
+    """For `retry` and `model_failed`: the model whose call failed."""
 
 
 @frozen

@@ -44,6 +44,8 @@ class Tool:
     """Whether a call that a crash interrupted may be run again."""
     policy: Policy = "allow"
     """Holds unless the configuration says otherwise."""
+    instructions: str = ""
+    """Added to the agent's while this tool is offered. Tools that have the same text share one copy."""
 
 
 @frozen
