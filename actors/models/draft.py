@@ -102,7 +102,7 @@ class Draft:
     def _block(self, part: Part, ids: CallIds) -> Block:
         match part.kind:
             case "text":
-                return Text(part.content)
+                return Text(part.content, part.signature)
             case "call":
                 names = (tool.name for tool in self._tools if wire_name(tool.name) == part.name)
                 name = next(names, part.name)

@@ -36,6 +36,8 @@ STATUS_OF_TYPE = {
     "not_found_error": 404,
     "rate_limit_error": 429,
     "overloaded_error": 529,
+    "rate_limit_exceeded": 429,
+    "invalid_prompt": 400,
 }
 
 

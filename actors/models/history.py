@@ -57,6 +57,8 @@ class Audience:
     text_parts: bool = True
     """It takes a list of texts where a string may stand."""
     stream_options: bool = True
+    sealed_reasoning: bool = True
+    """It can be asked for encrypted reasoning. A model that does not reason may refuse that."""
     checks_binding: bool = False
     """It refuses thinking whose earlier history has changed, unless it is asked to drop it."""
     versioned: bool = False

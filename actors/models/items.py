@@ -89,8 +89,8 @@ def as_reply(message: Message, ids: tuple[str, ...] | None, own: bool) -> Reply 
 
     for block in message.content:
         match block:
-            case Text(text) if text.strip():
-                parts.append(Text(clean(text)))
+            case Text(text, signature) if text.strip():
+                parts.append(Text(clean(text), mend(signature) if own else ""))
             case Thinking(thinking, signature, redacted) if own:
                 # A signature covers the exact text, so NUL stays.
                 parts.append(Thinking(mend(thinking), mend(signature), redacted))

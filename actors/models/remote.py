@@ -25,7 +25,7 @@ ABOUT_TEXT_PARTS = re.compile(
 )
 ABOUT_THINKING = re.compile(
     r"thinking.{0,3} block|`thinking`|block_binding|thinking-binding|signature"
-    r"|reasoning_(content|details)|'reasoning'",
+    r"|reasoning_(content|details)|'reasoning'|encrypted.content|item with id 'rs_",
     re.IGNORECASE,
 )
 ABOUT_IMAGES = re.compile(r"image|vision|multi-?modal", re.IGNORECASE)
@@ -116,6 +116,8 @@ def _concessions(audience: Audience, objection: str) -> Iterator[Audience]:
     """Each takes something away and none gives it back, so asking again comes to an end."""
     if "stream_options" in objection:
         yield evolve(audience, stream_options=False)
+    if "Encrypted content is not supported" in objection:
+        yield evolve(audience, sealed_reasoning=False)
     if ABOUT_TEXT_PARTS.search(objection):
         yield evolve(audience, text_parts=False)
     if ABOUT_TURNS.search(objection):

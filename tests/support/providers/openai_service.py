@@ -97,14 +97,14 @@ def _check_prompt(message):
             case {"text": str()}:
                 pass
             case {"image_url": {"url": url}}:
-                check_media(*_data_url(url), family="image")
+                check_media(*data_url(url), family="image")
             case {"file": {"filename": str(), "file_data": url}}:
-                check_media(*_data_url(url), family="application")
+                check_media(*data_url(url), family="application")
             case _:
                 require(False, f"Invalid content part of type {part['type']}.")
 
 
-def _data_url(url):
+def data_url(url):
     parts = re.fullmatch(r"data:([^;]+);base64,(.*)", url)
     require(parts, "Invalid data URL.")
     return parts.groups()

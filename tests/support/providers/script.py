@@ -92,8 +92,15 @@ class Request:
     body: dict
 
     @property
+    def messages(self):
+        """The conversation, with the items of Responses in the shape of messages."""
+        return self.body.get("messages") or list(map(_as_message, self.body["input"]))
+
+    @property
     def instructions(self):
-        first = self.body["messages"][0]
+        if "input" in self.body:
+            return self.body.get("instructions", "")
+        first = self.messages[0]
         return "".join(texts_of(first["content"] if first["role"] == "system" else self.body.get("system")))
 
     @property
@@ -115,7 +122,7 @@ class Request:
 
     @property
     def ends_with_result(self):
-        last = self.body["messages"][-1]
+        last = self.messages[-1]
         return last["role"] == "tool" or blocks_of(last["content"])[-1]["type"] == "tool_result"
 
     @property
@@ -123,7 +130,13 @@ class Request:
         return [tool.get("function", tool)["name"] for tool in self.body.get("tools", ())]
 
     def _from(self, role):
-        return [message for message in self.body["messages"] if message["role"] == role]
+        return [message for message in self.messages if message["role"] == role]
+
+
+def _as_message(item):
+    if item.get("type") == "function_call_output":
+        return {"role": "tool", "content": item["output"]}
+    return {"role": "assistant", **item}
 
 
 def blocks_of(content):
@@ -131,7 +144,7 @@ def blocks_of(content):
 
 
 def texts_of(content):
-    return [block["text"] for block in blocks_of(content) if block["type"] == "text"]
+    return [block["text"] for block in blocks_of(content) if block["type"] in ("text", "input_text")]
 
 
 def echo(request):

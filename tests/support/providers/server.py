@@ -7,13 +7,13 @@ from collections import deque
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support.providers import anthropic_service, openai_service
+from tests.support.providers import anthropic_service, openai_service, responses_service
 from tests.support.providers.rules import Refusal, require
 from tests.support.providers.script import Fail, Hold, Raw, Request, Say, echo
 from turnkeep.actors.models.choice import choose_model
 
-SERVICES = {"openai": openai_service, "anthropic": anthropic_service}
-PROVIDERS = tuple(SERVICES)
+SERVICES = {"openai": openai_service, "anthropic": anthropic_service, "responses": responses_service}
+PROVIDERS = ("openai", "anthropic")
 
 MAX_REQUEST_BYTES = 32 * 1024 * 1024
 POLL_SECONDS = 0.01
@@ -24,7 +24,7 @@ class FakeProvider:
     """With a `key`, a request without it gets 401. With an SSL context as `tls`, it serves HTTPS."""
 
     def __init__(self, provider="openai", *, respond=echo, key=None, tls=None):
-        self.name = f"{provider}:fake"
+        self.name = "openai:fake" if provider == "responses" else f"{provider}:fake"
         self.respond = respond
         self.requests = []
         """Every request that was accepted, in order."""

@@ -1,0 +1,138 @@
+"""Requests for OpenAI's Responses API. Each holds the whole conversation, and the provider stores nothing."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from attrs import frozen
+
+from turnkeep.actors.conversation import Text, Thinking, ToolCall
+from turnkeep.actors.models.attachments import PDF, Attachment
+from turnkeep.actors.models.contract import ModelRequest, ToolSpec
+from turnkeep.actors.models.draft import Draft
+from turnkeep.actors.models.encoding import describe_tool, encode, encode_body
+from turnkeep.actors.models.endpoint import Endpoint
+from turnkeep.actors.models.events import tokens
+from turnkeep.actors.models.history import Audience
+from turnkeep.actors.models.items import Item, Prompt, Reply, Result
+from turnkeep.actors.models.memo import remembered
+from turnkeep.actors.models.names import digest
+from turnkeep.actors.models.past import encode_history
+from turnkeep.actors.models.responses_options import translate
+from turnkeep.actors.models.responses_stream import SIGNED, ResponseReader
+from turnkeep.actors.models.text import clean
+
+# The API refuses a lower limit, which chat completions took.
+FEWEST_OUTPUT_TOKENS = 16
+
+PHASES = {SIGNED + phase: phase for phase in ("commentary", "final_answer")}
+
+
+@frozen
+class Responses:
+    model: str
+    endpoint: Endpoint
+    max_output_tokens: int | None
+    options: Mapping[str, Any]
+
+    def url(self, audience: Audience) -> str:
+        versioned = audience.versioned and not self.endpoint.has_path
+        return self.endpoint.url_of("/v1/responses" if versioned else "/responses")
+
+    def headers(self, audience: Audience) -> Mapping[str, str]:
+        return {"authorization": f"Bearer {self.endpoint.key}"} if self.endpoint.key else {}
+
+    def body(self, request: ModelRequest, audience: Audience) -> bytes:
+        items = encode_history(request.messages, audience, _items)
+        return encode_body(self._fields(request, audience), tools=map(_tool, request.tools), input=items)
+
+    def reader(self, draft: Draft) -> ResponseReader:
+        return ResponseReader(draft, self.endpoint.secrets, self._limit)
+
+    @cached_property
+    def _options(self) -> dict[str, Any]:
+        return translate(self.options, self.model)
+
+    @property
+    def _limit(self) -> int | None:
+        limit = tokens(self._options, "max_output_tokens") or self.max_output_tokens
+        return limit and max(limit, FEWEST_OUTPUT_TOKENS)
+
+    def _fields(self, request: ModelRequest, audience: Audience) -> dict[str, Any]:
+        fields: dict[str, Any] = {"model": self.model, "stream": True, "store": False}
+
+        if audience.sealed_reasoning:
+            fields["include"] = ["reasoning.encrypted_content"]
+        if request.instructions.strip():
+            fields["instructions"] = clean(request.instructions)
+        if request.session_key:
+            fields["prompt_cache_key"] = digest(request.session_key)
+        fields |= self._options
+
+        if self._limit:
+            fields["max_output_tokens"] = self._limit
+        if request.purpose == "summary":
+            fields.pop("text", None)
+        if request.purpose == "summary" or not request.tools:
+            fields.pop("tool_choice", None)
+            fields.pop("parallel_tool_calls", None)
+        return fields
+
+
+@remembered
+def _tool(tool: ToolSpec) -> bytes:
+    # Left to itself, the API makes a schema strict, and with that every optional argument required.
+    return encode({"type": "function", **describe_tool(tool, "parameters"), "strict": False})
+
+
+def _items(items: Sequence[Item], audience: Audience) -> list[bytes]:
+    return list(map(_item, items))
+
+
+@remembered
+def _item(item: Item) -> bytes:
+    match item:
+        case Prompt():
+            return encode({"type": "message", "role": "user", "content": list(map(_part, item.parts))})
+        case Result(id, text, error):
+            # The API has no field that marks a failure.
+            output = f"Error: {text}" if error else text
+            return encode({"type": "function_call_output", "call_id": id, "output": output})
+        case Reply():
+            return b",".join(map(encode, _output(item)))
+
+
+def _part(part: Text | Attachment) -> dict[str, Any]:
+    if isinstance(part, Text):
+        return {"type": "input_text", "text": part.text}
+
+    url = f"data:{part.media_type};base64,{part.data}"
+    if part.media_type == PDF:
+        return {"type": "input_file", "filename": part.name or "document.pdf", "file_data": url}
+    return {"type": "input_image", "image_url": url, "detail": "auto"}
+
+
+def _output(reply: Reply) -> Iterator[dict[str, Any]]:
+    """Messages and calls go without their item ids, which the server would look for in its store."""
+    for part in reply.parts:
+        match part:
+            case Text(text, signature):
+                phase = {"phase": PHASES[signature]} if signature in PHASES else {}
+                yield {"type": "message", "role": "assistant", "content": text, **phase}
+            case ToolCall(id, name, arguments):
+                yield {"type": "function_call", "call_id": id, "name": name, "arguments": arguments}
+            case Thinking(_, signature) if reasoning := _reasoning(signature):
+                yield reasoning
+
+
+def _reasoning(signature: str) -> dict[str, Any] | None:
+    """The item that `ResponseReader` kept. An imported signature may be anything."""
+    if not signature.startswith(SIGNED):
+        return None
+    try:
+        item = json.loads(signature.removeprefix(SIGNED))
+        json.dumps(item, allow_nan=False)
+    except (ValueError, RecursionError):
+        return None
+    return item if isinstance(item, dict) and item.get("type") == "reasoning" else None

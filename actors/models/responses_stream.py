@@ -1,0 +1,133 @@
+"""Reads the events of OpenAI's Responses API."""
+
+from turnkeep.actors.conversation import Usage
+from turnkeep.actors.models.contract import ModelError
+from turnkeep.actors.models.draft import Draft, Kind, Part
+from turnkeep.actors.models.events import Event, as_json, malformed, take, take_all, tokens
+from turnkeep.actors.models.failures import stream_failure
+from turnkeep.actors.secrets import Secrets
+
+# One model name can be served through two protocols. This start makes a signature neither JSON nor a field's
+# name, so chat completions never sends it, and Responses sends no other.
+SIGNED = "responses:"
+
+KINDS: dict[str, Kind] = {"message": "text", "reasoning": "thinking", "function_call": "call"}
+
+
+class ResponseReader:
+    """Skips events and items of a type that it does not know."""
+
+    def __init__(self, draft: Draft, secrets: Secrets, limit: int | None) -> None:
+        self.draft = draft
+        self._secrets = secrets
+        self._limit = limit
+        self._parts: dict[tuple[Kind, int | str], Part] = {}
+        self._refusal: list[str] = []
+
+    def read(self, event: Event) -> None:
+        match event.get("type"):
+            case "response.output_item.added":
+                self._item(event, whole=False)
+            case "response.output_item.done":
+                self._item(event, whole=True)
+            case "response.output_text.delta":
+                self._extend("text", event)
+            case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
+                self._extend("thinking", event)
+            case "response.function_call_arguments.delta":
+                self._extend("call", event)
+            case "response.completed" | "response.incomplete" | "response.failed" as ending:
+                self._finish({"status": ending.removeprefix("response."), **take(event, "response", dict)})
+            case None if event.get("object") == "response":
+                self._finish(event)
+
+    def _part(self, kind: Kind, event: Event, *ids: str) -> Part:
+        """llama.cpp gives an item no index, and some proxies give it a new id in each event."""
+        indexed = event.get("output_index") is not None
+        keys: list[int | str] = (
+            [take(event, "output_index", int)] if indexed else [*filter(None, ids)] or [""]
+        )
+
+        known = (self._parts[kind, key] for key in keys if (kind, key) in self._parts)
+        part = next(known, None) or self.draft.start(kind)
+        for key in keys:
+            if (kind, key) not in self._parts:
+                self.draft.count(str(key))
+                self._parts[kind, key] = part
+        return part
+
+    def _extend(self, kind: Kind, event: Event) -> None:
+        self.draft.write(self._part(kind, event, take(event, "item_id", str)), take(event, "delta", str))
+
+    def _item(self, event: Event, *, whole: bool) -> None:
+        item = take(event, "item", dict)
+        if (kind := KINDS.get(take(item, "type", str))) is None:
+            return
+
+        part = self._part(kind, event, take(item, "id", str), take(item, "call_id", str))
+        if kind == "call":
+            part.id = part.id or self.draft.count(take(item, "call_id", str))
+            part.name = part.name or self.draft.count(take(item, "name", str))
+        if not whole:
+            return
+
+        if not part.pieces:
+            self.draft.write(part, _content(kind, item))
+        if kind == "thinking":
+            part.signature = self.draft.count(_sealed(item))
+        elif kind == "text":
+            refusals = (take(piece, "refusal", str) for piece in take_all(item, "content"))
+            self._refusal += map(self.draft.count, filter(None, refusals))
+            if part.pieces and (phase := take(item, "phase", str)):
+                part.signature = self.draft.count(SIGNED + phase)
+
+    def _finish(self, response: Event) -> None:
+        draft = self.draft
+        status = take(response, "status", str)
+        if status == "failed" or response.get("error"):
+            raise stream_failure({"error": response.get("error")}, self._secrets, at_start=draft.empty)
+        if status not in ("completed", "incomplete"):
+            raise malformed("it ends with a response that is not finished")
+
+        if draft.empty:
+            for index, item in enumerate(take_all(response, "output")):
+                self._item({"output_index": index, "item": item}, whole=True)
+
+        if take(response, "incomplete_details", dict).get("reason") == "content_filter":
+            raise ModelError("The provider's content filter stopped the reply.", "refused", objection=True)
+        if self._refusal:
+            words = self._secrets.scrub(" ".join(self._refusal))
+            raise ModelError("The model declined to answer.", "refused", detail=words, objection=True)
+
+        if isinstance(response.get("usage"), dict):
+            draft.usage = _usage(response["usage"])
+
+        # llama.cpp calls a reply completed even when the limit ended it.
+        at_limit = self._limit and draft.usage and draft.usage.output >= self._limit
+        draft.truncated = status == "incomplete" or bool(at_limit)
+        draft.complete = draft.closed = True
+
+
+def _content(kind: Kind, item: Event) -> str:
+    """All that a finished item says, for a server that did not send it in pieces."""
+    if kind == "call":
+        return take(item, "arguments", str)
+    return "".join(
+        take(piece, "text", str) for piece in take_all(item, "content") or take_all(item, "summary")
+    )
+
+
+def _sealed(reasoning: Event) -> str:
+    """The item as it must go back. With only an id, it would name something that the server has not kept."""
+    if not (reasoning.get("encrypted_content") or reasoning.get("content")):
+        return ""
+    fields = {name: value for name, value in reasoning.items() if value and name != "status"}
+    return SIGNED + as_json({"summary": [], **fields})
+
+
+def _usage(usage: Event) -> Usage:
+    details = usage.get("input_tokens_details")
+    read, written = tokens(details, "cached_tokens"), tokens(details, "cache_write_tokens")
+
+    fresh = max(tokens(usage, "input_tokens") - read - written, 0)
+    return Usage(fresh, tokens(usage, "output_tokens"), read, written)
