@@ -15,8 +15,34 @@ SECRET_VARIABLES = (
     "TURNKEEP_TOKEN",
 )
 
-# Placeholder keys for local servers, such as "none" or "ollama", are ordinary words too.
+SECRET_NAME = re.compile("(key|token|secret|password|authorization|cookie)$", re.IGNORECASE)
+
+# Commands need these, and a key that is named after a program may well be part of a path.
+ESSENTIAL_VARIABLES = ("HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TMPDIR", "USER")
+
+MARK = "[secret]"
 SHORTEST_SECRET = 8
+LONGEST_WORD = 12
+
+# In each, the credential is what follows the first group.
+URL_CREDENTIAL = re.compile(r"(://[^\s/:@]{0,256}:(?!\d+/)(?=\S)|://(?=[^\s/:]{1,256}@))[^\s\"]{1,512}(?=@)")
+NAMED_CREDENTIAL = re.compile(
+    r"""((?:password|passwd|pwd|secret|token|(?:api|access|account|secret)[_-]?key|[?&](?:key|sig|signature))
+    (?:=|["']:\ ?))
+    (?:"[^"\n]{0,512}"|'[^'\n]{0,512}'|[^\s&;"']+)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+HEADER_CREDENTIAL = re.compile(r"(\bBearer |[Aa]uthorization\W{1,5}Basic |\b(?=sk-))[\w.~+/=-]{15,}")
+
+
+def is_ordinary(value: str) -> bool:
+    """Whether innocent text may hold it: it is short, or it is spelt as one word is."""
+    one_case = value.islower() or value.isupper() or value == value.capitalize() != value.lower()
+    return len(value) < SHORTEST_SECRET or (len(value) <= LONGEST_WORD and value.isalpha() and one_case)
+
+
+def without_url_passwords(text: str) -> str:
+    return URL_CREDENTIAL.sub(rf"\1{MARK}", text)
 
 
 def passwords_in(url: object) -> list[str]:
@@ -31,30 +57,58 @@ class Secrets:
 
     def __init__(self, values: Iterable[str] = ()) -> None:
         self.values: list[str] = []
-        for value in (*values, *(os.environ.get(name, "") for name in SECRET_VARIABLES)):
+        self._words: dict[str, set[str]] = {}
+        """The secrets that are ordinary words, and where each came from. They change no text."""
+
+        for name in SECRET_VARIABLES:
+            self.add(os.environ.get(name, ""), name)
+        for value in values:
             self.add(value)
 
-    def add(self, value: str) -> None:
+    def add(self, value: str, source: str = "") -> None:
+        """`source` is the variable or the setting that holds it."""
         value = value.strip()
-        if len(value) >= SHORTEST_SECRET:
+        if not is_ordinary(value):
             forms = {value, json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]}
             # Longest first, so that a secret inside another leaves no remainder.
             self.values = sorted({*self.values, *forms}, key=lambda form: (-len(form), form))
+        elif value:
+            self._words.setdefault(value, set()).update([source] if source else [])
+
+    def warnings(self) -> list[str]:
+        return [
+            f"The secret in {' and '.join(sorted(sources)) or 'an argument'} is short or an ordinary word, "
+            "so it is not hidden in messages or in the output of tools. "
+            "If it guards anything, choose a long random one."
+            for sources in self._words.values()
+        ]
 
     def scrub(self, text: str) -> str:
         for value in self.values:
-            text = text.replace(value, "[secret]")
+            text = text.replace(value, MARK)
+        return text
+
+    def mask(self, text: str) -> str:
+        """Scrub, and also hide whatever has the form of a credential. That is a guess, so only for errors."""
+        text = without_url_passwords(self.scrub(text))
+        for pattern in (NAMED_CREDENTIAL, HEADER_CREDENTIAL):
+            text = pattern.sub(rf"\1{MARK}", text)
         return text
 
     def child_environment(self) -> dict[str, str]:
         """This process's environment, less turnkeep's own variables and any that holds a secret."""
-        return {
-            name: value
-            for name, value in os.environ.items()
-            if name not in SECRET_VARIABLES
-            and not name.startswith("TURNKEEP_")
-            and self.scrub(value) == value
-        }
+        return {name: value for name, value in os.environ.items() if not self._is_private(name, value)}
+
+    def _is_private(self, name: str, value: str) -> bool:
+        if name in ESSENTIAL_VARIABLES:
+            return False
+        if name in SECRET_VARIABLES or name.startswith("TURNKEEP_") or self.scrub(value) != value:
+            return True
+
+        # A word counts only where it stands as a password: PGUSER may be "postgres" too.
+        if (sources := self._words.get(value.strip())) is not None:
+            return name in sources or bool(SECRET_NAME.search(name))
+        return any(password in self._words for password in passwords_in(value))
 
 
 class Scrubber:

@@ -56,7 +56,11 @@ async def open_runtime(
     first = choose_model(model, base_url=base_url, api_key=api_key) if isinstance(model, str) else model
     models = [first, *(choose_model(other) if isinstance(other, str) else other for other in fallbacks)]
     loaded = [load_plugin(plugin) for plugin in plugins]
-    secrets = Secrets([api_key or "", *keys_of(models), *passwords_in(store), *passwords_in(base_url)])
+    secrets = Secrets(keys_of(models))
+    secrets.add(api_key or "", "api_key")
+    for name, address in (("store", store), ("base_url", base_url)):
+        for password in passwords_in(address):
+            secrets.add(password, name)
 
     with _workspace(store, workspace) as folder:
         agent = make_agent(

@@ -15,7 +15,7 @@ from turnkeep.actors.channel import Channel
 from turnkeep.actors.effects.scope import Services
 from turnkeep.actors.feed import Feed
 from turnkeep.actors.journal import Journal
-from turnkeep.actors.logs import describe, log
+from turnkeep.actors.logs import detail, log
 from turnkeep.actors.secrets import Secrets
 from turnkeep.actors.session import codec
 from turnkeep.actors.session.requests import Answer, Asked
@@ -47,6 +47,8 @@ async def start_runtime(
     """
     timing = timing or Timing()
     codec.prepare()
+    for warning in secrets.warnings():
+        log.warning("%s", warning)
 
     async def ask(key: str, asked: Asked) -> Answer:
         return await supervisor.ask(key, asked)
@@ -123,7 +125,7 @@ async def _keep_serving(channel: Channel, runtime: Runtime, secrets: Secrets) ->
                 "The channel %s failed, and restarts in %d s: %r",
                 channel.name,
                 wait,
-                describe(error, secrets),
+                detail(error, secrets),
             )
 
         await trio.sleep(wait)

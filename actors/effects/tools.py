@@ -15,7 +15,8 @@ from turnkeep.actors.effects.scope import Scope, event_fields, workspace_of
 from turnkeep.actors.effects.vetting import allowed_tool, sender_of
 from turnkeep.actors.feed import ToolOutput
 from turnkeep.actors.hooks import ToolEvent
-from turnkeep.actors.logs import describe, log
+from turnkeep.actors.logs import describe, detail, log
+from turnkeep.actors.secrets import without_url_passwords
 from turnkeep.actors.session.reports import CommandEnded, Emitted, ToolFinished
 from turnkeep.actors.session.requests import Request
 from turnkeep.actors.session.state import Call, Job
@@ -43,11 +44,10 @@ async def call_tool(scope: Scope, call: Call) -> ToolFinished:
             return ToolFinished(call.ticket, request=result)
         content, failed = _as_content(result), False
     except ToolError as error:
-        content, failed = (Text(str(error)),), True
+        content, failed = (Text(without_url_passwords(str(error))),), True
     except (Exception, SystemExit) as error:
-        cause = describe(error, secrets)
-        log.warning("The tool %s failed in session %r: %r", call.tool, scope.key, cause)
-        content, failed = (Text(cause),), True
+        log.warning("The tool %s failed in session %r: %r", call.tool, scope.key, detail(error, secrets))
+        content, failed = (Text(describe(error, secrets)),), True
 
     content = tuple([scrub_block(block, secrets) for block in content])
     if scope.agent.hooks:

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Annotated, BinaryIO
 
 from turnkeep.actors.conversation import File, Image, Text
+from turnkeep.actors.effects.tools import SessionContext
 from turnkeep.actors.models.attachments import MAGIC_NUMBERS, MAX_IMAGE_BASE64
+from turnkeep.actors.secrets import MARK
 from turnkeep.actors.tools.confinement import Place, locate
 from turnkeep.actors.tools.contract import Tool, ToolContext, ToolError
 from turnkeep.actors.tools.function import tool
@@ -60,6 +62,11 @@ def write(context: ToolContext, path: WorkspacePath, content: str) -> str:
 
     with _lock_of(context.workspace), locate(context.workspace, path, make_folders=True) as place:
         format = _format_to_keep(place)
+        if MARK in content and place.status() is not None:
+            with place.open() as file:
+                old = file.read(LARGEST_EDITED_FILE).decode(format.encoding, "replace")
+            _refuse_if_secret(context, path, old)
+
         data = format.encode(format.adapt(content.removeprefix("\ufeff") if format.mark else content))
         place.replace(data)
     return f"Wrote {len(data):,} bytes to {path}."
@@ -80,6 +87,9 @@ def edit(
 
         format = _require_text(content, path)
         text = format.decode(content)
+        if MARK in old_text and MARK not in text:
+            _refuse_if_secret(context, path, text)
+
         text, count = replace_text(text, old_text, format.adapt(new_text), everywhere=replace_all)
         place.replace(format.encode(text))
     return f"Replaced {count} {'place' if count == 1 else 'places'} in {path}."
@@ -107,6 +117,15 @@ FILE_TOOLS: tuple[Tool, ...] = (read, write, edit, send_file)
 
 def _lock_of(workspace: Path) -> threading.Lock:
     return _locks[hash(workspace) % len(_locks)]
+
+
+def _refuse_if_secret(context: ToolContext, path: str, text: str) -> None:
+    """The model has read the mark in the secret's place, and must not put it there."""
+    if isinstance(context, SessionContext) and context.scope.services.secrets.scrub(text) != text:
+        raise ToolError(
+            f"{path!r} holds a secret, which you see as {MARK}. Nothing was changed. "
+            "Use edit on the text before or after it."
+        )
 
 
 def _read_whole(file: BinaryIO, path: str, limit: int, advice: str) -> bytes:

@@ -103,7 +103,7 @@ class _Server:
         except (*BROKEN, trio.TooSlowError):
             pass
         except Exception:
-            log.error("A control connection failed\n%s", self._core.secrets.scrub(traceback.format_exc()))
+            log.error("A control connection failed\n%s", self._core.secrets.mask(traceback.format_exc()))
         finally:
             self._sockets -= 1
             tcp.socket.close()

@@ -61,6 +61,9 @@ def _configuration(config: Config) -> Iterator[Finding]:
         if program and "/" not in program and not shutil.which(program):
             yield Finding("configuration", "warning", f"{path}: there is no program {program!r} on the PATH.")
 
+    for warning in config.secrets.warnings():
+        yield Finding("configuration", "warning", warning)
+
     if tables.telegram and not tables.telegram.allow:
         yield Finding("configuration", "warning", "telegram.allow is empty, so the bot refuses everyone.")
 

@@ -14,7 +14,7 @@ import trio
 
 from turnkeep.actors.background import first_cause
 from turnkeep.actors.refusal import Refused
-from turnkeep.actors.secrets import Secrets
+from turnkeep.actors.secrets import Secrets, without_url_passwords
 from turnkeep.cli.arguments import parse
 from turnkeep.cli.output import Failure, UsageError, tell
 from turnkeep.config.mistakes import ConfigError
@@ -65,7 +65,7 @@ def _report(error: BaseException, secrets: Secrets) -> int:
             message = f"This is a fault in turnkeep. Please report it.\n{trace}"
 
     with suppress(OSError):
-        tell(f"turnkeep: {secrets.scrub(message)}")
+        tell(f"turnkeep: {without_url_passwords(secrets.scrub(message))}")
     return 2 if isinstance(error, ConfigError | UsageError) else 1
 
 

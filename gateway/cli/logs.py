@@ -41,7 +41,7 @@ class _Handler(logging.Handler):
 
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        message = self._secrets.scrub(_message(record))
+        message = self._secrets.mask(_message(record))
         ids = {name: self._secrets.scrub(str(value)) for name in IDS if (value := vars(record).get(name))}
 
         if self._as_json:

@@ -59,8 +59,8 @@ def load_config(flags: Mapping[str, Any], *, secrets: Secrets | None = None) -> 
     tables = evolve(tables, model=model, gateway=_listening(tables, chosen["host"], chosen["port"]))
     config = Config(tables, store=store, folder=file.parent, source=source, secrets=secrets or Secrets())
 
-    for value in secrets_of(config):
-        config.secrets.add(value)
+    for value, place in secrets_of(config):
+        config.secrets.add(value, place)
     return config
 
 

@@ -8,24 +8,32 @@ from turnkeep.config.mistakes import ConfigError
 from turnkeep.config.schema import Config
 
 
-def secrets_of(config: Config) -> list[str]:
-    """Those in `[mcp]` tables are added when the servers are set up."""
+def secrets_of(config: Config) -> list[tuple[str, str]]:
+    """Each with its variable or setting. Those in `[mcp]` tables are added when the servers are set up."""
     tables = config.tables
     firsts = [tables.model, *(override.model for override in tables.sessions.values())]
     models = [*firsts, *(fallback for model in firsts for fallback in model.fallbacks or ())]
 
-    addresses = [config.store, tables.store, *(model.base_url or "" for model in models)]
-    addresses += [server.url for server in tables.mcp.values()]
+    addresses = [(config.store, "store"), (tables.store, "store")]
+    addresses += [(model.base_url or "", "base_url") for model in models]
+    addresses += [(server.url, f"mcp.{name}.url") for name, server in tables.mcp.items()]
     if tables.telegram:
-        addresses.append(tables.telegram.base_url)
+        addresses.append((tables.telegram.base_url, "telegram.base_url"))
     if tables.otel:
-        addresses.append(tables.otel.endpoint or "")
+        addresses.append((tables.otel.endpoint or "", "otel.endpoint"))
 
-    keys = [*(model.api_key or "" for model in models), *(each.token for each in tables.gateway.tokens)]
+    keys = [(model.api_key or "", "api_key") for model in models]
+    keys += [(each.token, "gateway.tokens") for each in tables.gateway.tokens]
     return [
-        *(VARIABLE.sub(lambda found: os.environ.get(found[1], ""), key) for key in keys),
-        *(password for address in addresses for password in passwords_in(address)),
+        *(_with_source(key, place) for key, place in keys),
+        *((password, place) for address, place in addresses for password in passwords_in(address)),
     ]
+
+
+def _with_source(key: str, place: str) -> tuple[str, str]:
+    variable = VARIABLE.fullmatch(key)
+    value = VARIABLE.sub(lambda found: os.environ.get(found[1], ""), key)
+    return value, variable[1] if variable else place
 
 
 def filled(text: str, place: str) -> str:

@@ -6,11 +6,10 @@ from typing import get_args
 
 from attrs import evolve, field, frozen
 
-from turnkeep.actors.secrets import Secrets
+from turnkeep.actors.secrets import SECRET_NAME, Secrets
 from turnkeep.actors.tools.contract import Policy
 
 VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
-SECRET_NAME = re.compile("(key|token|secret|password|authorization|cookie)$", re.IGNORECASE)
 
 
 class McpSetupError(ValueError):
@@ -55,9 +54,9 @@ def with_variables(name: str, server: McpServer, secrets: Secrets) -> McpServer:
 
     def note(key: str, value: str) -> str:
         if SECRET_NAME.search(key):
-            secrets.add(value)
+            secrets.add(value, key)
             # The credential alone, without a scheme such as "Bearer".
-            secrets.add(value.strip().rpartition(" ")[2])
+            secrets.add(value.strip().rpartition(" ")[2], key)
         return value
 
     def look_up(match: re.Match[str]) -> str:

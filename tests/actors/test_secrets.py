@@ -1,0 +1,129 @@
+import os
+
+import pytest
+
+import turnkeep
+from turnkeep.actors.logs import describe, log_fault
+from turnkeep.actors.secrets import Secrets
+
+KEY = "sk-very-secret"
+
+
+class Caller:
+    """A model that makes the given calls one by one, and keeps their results."""
+
+    name = "test:caller"
+
+    def __init__(self, *calls):
+        self.calls = [turnkeep.ToolCall(f"c{number}", *call) for number, call in enumerate(calls)]
+        self.results = []
+
+    async def complete(self, request, on_text):
+        self.results = [message.text for message in request.messages if message.role == "tool"]
+        return turnkeep.ModelReply(tuple(self.calls[len(self.results) :][:1]) or (turnkeep.Text("Done."),))
+
+
+async def results_of(*calls, **options):
+    model = Caller(*calls)
+    policy = {name: "allow" for name, _ in calls}
+    async with turnkeep.open_runtime(store=":memory:", model=model, policy=policy, **options) as runtime:
+        await (await runtime.session("a").send("Go")).wait()
+    return model.results
+
+
+@pytest.mark.parametrize("word", ["postgres", "Password", "CHANGEME", "development", "contraseña", "abc123"])
+def test_an_ordinary_word_changes_no_text(word):
+    secrets = Secrets([word])
+    assert secrets.scrub(f"echo {word}ql {word}") == f"echo {word}ql {word}"
+    assert len(secrets.warnings()) == 1
+
+
+@pytest.mark.parametrize("value", ["postgres1", "hunter2!", "xKqTzPwL", "qzvkxwrtplmnbsdf", "two words", KEY])
+def test_any_other_secret_is_scrubbed(value):
+    secrets = Secrets([value])
+    assert (secrets.scrub(f"a{value}b"), secrets.warnings()) == ("a[secret]b", [])
+
+
+async def test_a_password_that_is_a_word_gets_one_warning_and_alters_no_command(monkeypatch, caplog):
+    monkeypatch.setenv("PGPASSWORD", "postgres")
+    monkeypatch.setenv("PGDATA", "/var/lib/postgresql")
+    command = '{"command": "echo postgresql,$PGDATA,$PGPASSWORD,"}'
+
+    (result,) = await results_of(("exec", command), builtin_tools=["exec"])
+
+    assert "postgresql,/var/lib/postgresql,," in result
+    (warning,) = [message for message in caplog.messages if "PGPASSWORD" in message]
+    assert "ordinary word" in warning and "postgres" not in warning
+
+
+def test_a_child_gets_the_variables_that_only_mention_a_word(monkeypatch):
+    kept = {"PGUSER": "postgres", "DOCS": "https://postgresql.example", "HOME": "/home/lm-studio"}
+    dropped = {"SPARE": "postgres", "DB_PASSWORD": "postgres", "DB": "postgresql://me:postgres@db/a"}
+    monkeypatch.setattr(os, "environ", kept | dropped | {"OPENAI_API_KEY": "lm-studio"})
+    secrets = Secrets()
+    secrets.add("postgres", "SPARE")
+
+    assert secrets.child_environment() == kept
+
+
+@pytest.mark.parametrize(
+    ("text", "shown", "logged"),
+    [
+        ("no postgresql://me:hunter2@db/a here", "no [URL] here", "no postgresql://me:[secret]@db/a here"),
+        ("'redis://:hun@te/r2@db:1'", "'[URL]'", "'redis://:[secret]@db:1'"),
+        ("https://hunter2@git.example/a", "[URL]", "https://[secret]@git.example/a"),
+        ("http://a:80/?api_key=hunter2&q=1", "[URL]", "http://a:80/?api_key=[secret]&q=1"),
+        ("host=db password='hun ter2' port=1", "host=db password=[secret] port=1", None),
+        ("Server=db;Pwd=hunter2;", "Server=db;Pwd=[secret];", None),
+        ("{'user': 'me', 'password': 'hunter2'}", "{'user': 'me', 'password': [secret]}", None),
+        ("Authorization: Bearer hunter2.hunter2", "Authorization: Bearer [secret]", None),
+        ("wrong key sk-proj-hunter2hunter2hunter2", "wrong key [secret]", None),
+        ("password: too short, max_tokens=5, key='a'", "password: too short, max_tokens=5, key='a'", None),
+    ],
+)
+def test_credentials_that_nobody_declared_stay_out_of_a_cause_and_the_log(text, shown, logged, caplog):
+    log_fault("It failed", "a", OSError(text), Secrets())
+
+    assert describe(OSError(text), Secrets()) == f"OSError: {shown}"
+    assert caplog.messages[0].endswith(f"OSError: {logged or shown}")
+
+
+async def test_the_model_reads_a_tools_exception_without_its_url(caplog):
+    @turnkeep.tool
+    async def query(deliberate: bool) -> str:
+        """Ask the database."""
+        raise (turnkeep.ToolError if deliberate else OSError)("cannot reach mysql://me:hunter2@db/shop")
+
+    calls = [("query", '{"deliberate": false}'), ("query", '{"deliberate": true}')]
+
+    assert await results_of(*calls, tools=[query]) == [
+        "OSError: cannot reach [URL]",
+        "cannot reach mysql://me:[secret]@db/shop",
+    ]
+    assert "mysql://me:[secret]@db/shop" in caplog.text and "hunter2" not in caplog.text
+
+
+async def test_a_file_that_is_read_and_written_back_keeps_its_secret(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+
+    @turnkeep.tool
+    async def prepare(context: turnkeep.ToolContext) -> None:
+        """Make the file."""
+        (context.workspace / "env").write_text(f"A=1 K={KEY}")
+
+    _, read, written, edited, _, _ = await results_of(
+        ("prepare", "{}"),
+        ("read", '{"path": "env"}'),
+        ("write", '{"path": "env", "content": "A=2 K=[secret]"}'),
+        ("edit", '{"path": "env", "old_text": "1 K=[secret]", "new_text": "2 K=[secret]"}'),
+        ("edit", '{"path": "env", "old_text": "A=1", "new_text": "A=3"}'),
+        ("write", '{"path": "notes", "content": "Keys show as [secret]."}'),
+        tools=[prepare],
+        builtin_tools=["read", "write", "edit"],
+        workspace=tmp_path,
+    )
+
+    assert read == "A=1 K=[secret]"
+    assert "holds a secret" in written and "holds a secret" in edited
+    assert next(tmp_path.rglob("env")).read_text() == f"A=3 K={KEY}"
+    assert next(tmp_path.rglob("notes")).read_text() == "Keys show as [secret]."
