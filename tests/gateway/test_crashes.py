@@ -82,6 +82,33 @@ async def test_the_same_holds_with_a_real_model(tmp_path, llama, provider):  # n
     assert "Resuming turn m1 (attempt 2)" in gateway.log
 
 
+@pytest.mark.parametrize("provider", PROVIDERS)
+async def test_an_answer_that_follows_a_tool_arrives_whole_and_once_after_a_kill(tmp_path, provider):
+    answer, runs = "It is raining in Oslo, so take a coat.", tmp_path / "runs"
+    look = Call("exec", {"command": f"echo once >> {runs}; echo rain"})
+
+    with FakeProvider(provider) as fake, Gateway(tmp_path, fake.config + MAY_EXEC) as gateway:
+        fake.script(Say(calls=[look], thinking="Look first."), Say(answer, halfway=Hold()), Say(answer))
+
+        async with gateway.connect() as client, client.session("k").watch() as watched:
+            await client.session("k").send("Do I need a coat?", id="m1")
+            async for event in watched:
+                if isinstance(event, events.Chat) and event.delta_text:
+                    break
+            gateway.kill()
+        assert [role for role, _ in gateway.history("k")] == ["user", "assistant", "tool"]
+
+        gateway.start()
+        await eventually(lambda: len(fake.requests) == 3)
+        assert await outcome(gateway, "m1") == ("answered", answer)
+        assert gateway.history("k")[3:] == [("assistant", answer)]
+
+    _, cut, resumed = fake.requests
+    assert resumed.messages == cut.messages and "Look first." in str(resumed.messages)
+    assert "rain" in resumed.results[0]
+    assert (runs.read_text(), fake.refusals) == ("once\n", [])
+
+
 async def test_a_stop_by_signal_costs_no_attempt_and_a_kill_does(tmp_path, fake):
     fake.respond = lambda request: Say("This never ends.", halfway=Hold())
 
