@@ -12,7 +12,7 @@ from turnkeep.actors.agent import Agent
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.api.starting import read_only_runtime, start_runtime
 from turnkeep.actors.channel import Channel
-from turnkeep.actors.processes.commands import open_commands
+from turnkeep.actors.processes.commands import ShellCommands, open_commands
 from turnkeep.actors.refusal import Refused
 from turnkeep.actors.tools.contract import Tool
 from turnkeep.actors.tools.mcp import McpServer, McpSetupError, open_mcp
@@ -46,8 +46,8 @@ class Assembly:
         self.agent_for: Callable[[str], Agent] = make_agents(config, lambda: self._mcp_tools())
 
     @asynccontextmanager
-    async def start(self, store: Store) -> AsyncIterator[Runtime]:
-        """Leaving the block drains. Cancelling it stops at once, which the next start counts as a crash."""
+    async def open_tools(self) -> AsyncIterator[ShellCommands]:
+        """Within the block, the agents have their MCP servers' tools too."""
         config, tables = self._config, self._config.tables
         async with (
             open_commands(
@@ -57,6 +57,15 @@ class Assembly:
                 wrapper=tables.exec.wrapper,
             ) as commands,
             open_mcp(self._mcp_servers, commands=commands, secrets=config.secrets) as self._mcp_tools,
+        ):
+            yield commands
+
+    @asynccontextmanager
+    async def start(self, store: Store) -> AsyncIterator[Runtime]:
+        """Leaving the block drains. Cancelling it stops at once, which the next start counts as a crash."""
+        config, tables = self._config, self._config.tables
+        async with (
+            self.open_tools() as commands,
             start_runtime(
                 store,
                 self.agent_for,

@@ -143,7 +143,10 @@ def _add_upkeep(add: AddCommand) -> None:
     migrate.add_argument("source", metavar="SOURCE", help="a SQLite file or a postgresql:// URL")
     migrate.add_argument("target", metavar="TARGET", help="likewise")
 
-    add("doctor", "doctor:doctor", "check the configuration, the store and the guarantees")
+    doctor = add("doctor", "doctor:doctor", "check the configuration, the store and the guarantees")
+    doctor.add_argument(
+        "--model-call", action="store_true", help="also make one real call to each model, with its tools"
+    )
 
 
 def _add_key(parser: ArgumentParser, *, help: str = "the session", **options: Any) -> None:

@@ -20,7 +20,7 @@ RECENT = 7 * DAY
 
 @frozen
 class Finding:
-    check: Literal["configuration", "store", "guarantees", "delivery"]
+    check: Literal["configuration", "model", "store", "guarantees", "delivery"]
     level: Literal["ok", "warning", "problem"]
     text: str
 

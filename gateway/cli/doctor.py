@@ -1,4 +1,4 @@
-"""`doctor`: checks what can be checked without changing anything or calling any server but the store's."""
+"""`doctor`: checks without changing anything. Unless it is asked to, it calls no server but the store's."""
 
 import os
 import shutil
@@ -14,6 +14,7 @@ from turnkeep.actors.journal import Journal
 from turnkeep.actors.limits import HISTORY_PAGE
 from turnkeep.assembly import Assembly
 from turnkeep.cli.audit import Finding, audit
+from turnkeep.cli.model_calls import call_models
 from turnkeep.cli.output import counted, show, show_json
 from turnkeep.cli.serving import check_control_settings
 from turnkeep.config.mistakes import ConfigError
@@ -26,7 +27,7 @@ FINDINGS_SHOWN = 200
 
 
 async def doctor(config: Config, arguments: Namespace) -> int:
-    findings = [*_configuration(config), *await _store(config)]
+    findings = [*await _agents(config, arguments.model_call), *_surroundings(config), *await _store(config)]
     problems = [finding for finding in findings if finding.level == "problem"]
     scrub = config.secrets.scrub
 
@@ -42,18 +43,20 @@ async def doctor(config: Config, arguments: Namespace) -> int:
     return 2 if any(problem.check == "configuration" for problem in problems) else int(bool(problems))
 
 
-def _configuration(config: Config) -> Iterator[Finding]:
+async def _agents(config: Config, model_call: bool) -> list[Finding]:
     try:
-        agent = Assembly(config, serving=True).agent_for("")
+        assembly = Assembly(config, serving=True)
         check_control_settings(config)
     except ConfigError as error:
-        yield Finding("configuration", "problem", str(error))
-    else:
-        tools, hooks = counted(len(agent.tools), "tool"), counted(len(agent.hooks), "hook")
-        yield Finding(
-            "configuration", "ok", f"The model is {agent.models[0].name}, with {tools} and {hooks}."
-        )
+        return [Finding("configuration", "problem", str(error))]
 
+    agent = assembly.agent_for("")
+    tools, hooks = counted(len(agent.tools), "tool"), counted(len(agent.hooks), "hook")
+    sound = Finding("configuration", "ok", f"The model is {agent.models[0].name}, with {tools} and {hooks}.")
+    return [sound, *await call_models(config, assembly)] if model_call else [sound]
+
+
+def _surroundings(config: Config) -> Iterator[Finding]:
     tables = config.tables
     programs = {f"mcp.{name}.command": server.command for name, server in tables.mcp.items()}
     programs["exec.wrapper"] = "".join(tables.exec.wrapper[:1])

@@ -1,0 +1,87 @@
+"""`doctor --model-call`: asks each configured model once, as a session would, and runs none of its calls."""
+
+import re
+import string
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+
+import trio
+
+from turnkeep.actors.agent import Agent
+from turnkeep.actors.conversation import Message, Text
+from turnkeep.actors.models.contract import Model, ModelError, ModelReply, ModelRequest, ToolSpec
+from turnkeep.assembly import Assembly
+from turnkeep.cli.audit import Finding
+from turnkeep.cli.output import counted
+from turnkeep.config.schema import Config
+
+CALL_TIMEOUT = 180.0
+
+QUESTION = Message("user", (Text("This is a test of the connection. Call no tool, and reply with: OK"),))
+CHARACTER_SET = re.compile(r"\[!?+.[^\]]*\]")
+
+
+async def call_models(config: Config, assembly: Assembly) -> list[Finding]:
+    findings = []
+    asked = set()
+
+    async with assembly.open_tools():
+        for scope, agent in _agents(config, assembly):
+            tools = [tool.spec for tool in agent.current_tools().values() if agent.policy_for(tool) != "deny"]
+            for place, model in enumerate(agent.models):
+                pairing = (id(model), *(tool.name for tool in tools))
+                if pairing not in asked:
+                    asked.add(pairing)
+                    label = model.name + (f" (fallback {place})" if place else "") + scope
+                    findings.append(await _call(label, model, agent.instructions, tools))
+    return findings
+
+
+def _agents(config: Config, assembly: Assembly) -> Iterator[tuple[str, Agent]]:
+    yield "", assembly.agent_for("")
+    for pattern in config.tables.sessions:
+        yield f" in sessions {pattern!r}", assembly.agent_for(_key_matching(pattern))
+
+
+def _key_matching(pattern: str) -> str:
+    """`*` and `?` match themselves, so only a set such as `[0-9]` needs one of its members."""
+
+    def member(found: re.Match[str]) -> str:
+        candidates = found[0] + string.printable
+        return next((letter for letter in candidates if fnmatchcase(letter, found[0])), "")
+
+    return CHARACTER_SET.sub(member, pattern)
+
+
+async def _call(label: str, model: Model, instructions: str, tools: Sequence[ToolSpec]) -> Finding:
+    label = f"{label}, offered {counted(len(tools), 'tool')},"
+    request = ModelRequest(instructions, [QUESTION], tools, "doctor")
+
+    with trio.move_on_after(CALL_TIMEOUT):
+        try:
+            return _judge(label, await model.complete(request, lambda text: None))
+        except ModelError as error:
+            return Finding("model", "problem", f"{label} failed. {_explain(error)}")
+
+    return Finding("model", "problem", f"{label} did not finish its answer within {CALL_TIMEOUT:g} s.")
+
+
+def _judge(label: str, reply: ModelReply) -> Finding:
+    message = Message("assistant", reply.content)
+    answered = message.text.strip() or message.calls
+
+    if reply.truncated:
+        text = f"{label} reached its output limit on a one-word question. Raise max_output_tokens."
+        return Finding("model", "warning" if answered else "problem", text)
+    if not answered:
+        return Finding("model", "problem", f"{label} sent an empty reply.")
+    return Finding("model", "ok", f"{label} answered.")
+
+
+def _explain(error: ModelError) -> str:
+    text = str(error)
+    if error.kind == "overflow":
+        text = "The instructions and tools alone fill its context window. Offer fewer, or give it more room."
+
+    said = " ".join(error.detail.split())
+    return f"{text} The server said: {said}" if said and said not in text else text
