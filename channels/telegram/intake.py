@@ -10,25 +10,35 @@ from attrs import Factory, define
 
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.channel import Route
-from turnkeep.actors.conversation import File, Image
+from turnkeep.actors.limits import QUOTE_CHARACTERS
 from turnkeep.actors.refusal import Refused
 from turnkeep.channels.telegram import limits
 from turnkeep.channels.telegram.access import Access
 from turnkeep.channels.telegram.api import BotApi, Json
 from turnkeep.channels.telegram.buttons import OUTCOMES, read_button
 from turnkeep.channels.telegram.chats import Chats
-from turnkeep.channels.telegram.downloads import attachment_of
+from turnkeep.channels.telegram.downloads import Fetched, fetch
 from turnkeep.channels.telegram.formatting import head
 from turnkeep.channels.telegram.patience import Patience
 from turnkeep.channels.telegram.places import Place
 from turnkeep.channels.telegram.presence import Presence
 from turnkeep.channels.telegram.settings import TelegramSettings
-from turnkeep.channels.telegram.updates import Bot, Incoming, Press, Update, Upgrade, read_update
+from turnkeep.channels.telegram.updates import (
+    MALFORMED,
+    Bot,
+    Incoming,
+    Press,
+    Update,
+    Upgrade,
+    is_bare_command,
+    read_update,
+)
 
 log = logging.getLogger("turnkeep.telegram")
 
 PREVIEW_UNITS = 40
 BUTTON_ANSWER_UNITS = 200
+WHOLE_QUOTE = "quoted-message.md"
 
 Answers = dict[str, list[Incoming]]
 """What a chat must be told, and the messages that it is about."""
@@ -49,6 +59,8 @@ class Intake:
     _slots: trio.CapacityLimiter = Factory(lambda: trio.CapacityLimiter(limits.CHATS_AT_ONCE))
     _unfinished: dict[str, Incoming] = Factory(dict)
     """For an address, the last message that was taken, if more of it may come."""
+    _digests: dict[str, int] = Factory(dict)
+    """Of the latest messages that were taken. Telegram also reports edits to what a bot cannot see."""
     _lining_up: trio.Lock = Factory(trio.Lock)
     _last_in_line: dict[str, trio.Event] = Factory(dict)
     """For an address, the end of the latest work on it."""
@@ -72,7 +84,7 @@ class Intake:
     def _read(self, raw: Json) -> Update | None:
         try:
             return read_update(raw, self.bot)
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
+        except MALFORMED as error:
             log.warning("Skipped the malformed Telegram update %r: %r", raw.get("update_id"), error)
             return None
 
@@ -110,6 +122,9 @@ class Intake:
     async def _take_bundle(self, bundle: list[Incoming], answers: Answers) -> None:
         """One message, or the parts of one."""
         first = bundle[0]
+        if first.edited and self._digests.get(first.place.reply_to) == first.digest:
+            return
+
         earlier = self._unfinished.get(first.place.address)
         late = earlier is not None and first.continues(earlier)
         overheard = first.place.in_group and self.settings.require_mention
@@ -129,32 +144,43 @@ class Intake:
                 self.nursery.start_soon(self.chats.tell, first.place, advice)
             return
 
-        attachments = [await attachment_of(message, self.api, self.timing) for message in bundle]
-        for message, attachment in zip(bundle, attachments, strict=True):
-            if isinstance(attachment, str):
-                answers[f"I cannot read {attachment}. I read text, photos and documents."].append(message)
+        for message, fetched in zip(bundle, await self._fetch(bundle), strict=True):
+            if fetched.missing:
+                answers[f"I cannot read {_listed(fetched.missing)}."].append(message)
             try:
-                store = partial(self._store, message, attachment, home, held=late or first.unfinished)
+                store = partial(self._store, message, fetched, home, held=late or first.unfinished)
                 await self.patience.insist(message.place, store)
             except Refused as refusal:
                 answers[f"Not taken in: {refusal}"].append(message)
 
         self._note_end(bundle[-1])
 
-    async def _store(
-        self, message: Incoming, attachment: Image | File | str | None, home: Place, *, held: bool
-    ) -> None:
+    async def _fetch(self, bundle: list[Incoming]) -> list[Fetched]:
+        """Each part of an album names the files of the message that it replies to. The first gets them."""
+        results: list[Fetched] = []
+        for index, message in enumerate(bundle):
+            earlier = {file for part in bundle[:index] for file in part.files}
+            files = [file for file in message.files if file not in earlier]
+            fetched = await fetch(files, self.api, self.timing)
+            if len(message.quote) > QUOTE_CHARACTERS:
+                fetched.add(WHOLE_QUOTE, "text/markdown", message.quote.encode(errors="replace"))
+            if message.unreadable:
+                fetched.missing.append(message.unreadable)
+            results.append(fetched)
+        return results
+
+    async def _store(self, message: Incoming, fetched: Fetched, home: Place, *, held: bool) -> None:
         text = message.text
-        if isinstance(attachment, str):
-            if not text:
-                return
-            text += f"\n[This came with {attachment}, which could not be read.]"
+        if not (text or fetched.attachments):
+            return
+        if fetched.missing and not is_bare_command(text):
+            text = f"{text}\n[This came with {_listed(fetched.missing)}, which could not be read.]".lstrip()
 
         session = self.runtime.session(home.session_key(self.settings.agent))
         await session.send(
             text,
             id=message.id,
-            attachments=[attachment] if isinstance(attachment, Image | File) else [],
+            attachments=fetched.attachments,
             sender=str(message.sender),
             quote=message.quote,
             route=Route(self.bot.channel, home.address, message.place.reply_to),
@@ -162,6 +188,10 @@ class Intake:
             hold=self.timing.hold if held else 0.0,
         )
         self.presence.follow(session.key)
+
+        self._digests[message.place.reply_to] = message.digest
+        if len(self._digests) > limits.REMEMBERED_MESSAGES:
+            del self._digests[next(iter(self._digests))]
 
     def _note_end(self, message: Incoming) -> None:
         self._unfinished.pop(message.place.address, None)
@@ -208,6 +238,10 @@ def _bundles(line: list[Incoming | Press]) -> list[list[Incoming] | Press]:
         else:
             items.append([update])
     return items
+
+
+def _listed(things: list[str]) -> str:
+    return ", ".join(dict.fromkeys(things))
 
 
 def _about(answer: str, messages: list[Incoming]) -> str:

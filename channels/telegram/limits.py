@@ -18,6 +18,10 @@ DRAFT_CHARACTERS = 4_000
 SPLIT_PASTE_UNITS = 2_000
 """A client cuts a long paste at a break in the second half of a message. So a text this long may go on."""
 RESPONSE_BYTES = 32 * 1024 * 1024
+NESTING = 200
+"""Of the JSON of a message."""
+REMEMBERED_MESSAGES = 10_000
+"""Those of which an edit that changes nothing is known for one."""
 DOWNLOAD_ATTEMPTS = 3
 CHATS_AT_ONCE = 16
 REFUSALS_AT_ONCE = 100

@@ -1,41 +1,36 @@
 """Reads Telegram's updates. Nothing here does I/O."""
 
+import logging
 import re
 
-from attrs import frozen
+from attrs import evolve, frozen
 
+from turnkeep.actors.session.rules import commands
 from turnkeep.channels.telegram import limits
 from turnkeep.channels.telegram.api import Json
 from turnkeep.channels.telegram.buttons import MENU
+from turnkeep.channels.telegram.contents import WORDS, Attached, Reader
 from turnkeep.channels.telegram.formatting import units
 from turnkeep.channels.telegram.places import Place
+from turnkeep.storage.nesting import nests_deeper
 
-KINDS = ["message", "callback_query"]
+log = logging.getLogger("turnkeep.telegram")
 
-# An animation comes with a `document` too, and a venue with a `location`.
-UNREADABLE = {
-    "voice": "a voice note",
-    "audio": "audio",
-    "video": "a video",
-    "video_note": "a video message",
-    "animation": "an animation",
-    "sticker": "a sticker",
-    "location": "a location",
-    "contact": "a contact",
-    "poll": "a poll",
-    "checklist": "a checklist",
-    "dice": "a throw of dice",
-    "game": "a game",
-    "story": "a story",
-    "paid_media": "paid media",
-}
-EVENTS_IN_A_DIRECT_CHAT = re.compile(
-    "pinned_message|forum_topic_.*|message_auto_delete_timer_changed|chat_background_set|write_access_allowed"
-    "|connected_website|.*gift.*|.*_payment"
+KINDS = ["message", "edited_message", "callback_query"]
+MALFORMED = (AttributeError, KeyError, OSError, OverflowError, TypeError, ValueError)
+"""What reading a field of the wrong shape raises."""
+
+EVENTS = re.compile(
+    "pinned_message|(new|left|delete)_chat_.*|chat_owner_.*|.*_chat_created|community_chat_.*|video_chat_.*"
+    "|.*forum_topic_.*|message_auto_delete_timer_changed|chat_background_set|boost_added|.*_price_changed"
+    "|write_access_allowed|connected_website|proximity_alert_triggered|managed_bot_created|.*gift.*|.*_payment"
+    "|giveaway_(created|completed)|suggested_post_(?!info).*"
 )
+"""The fields in which Telegram tells of a change to the chat. Nobody wrote those to the bot."""
 
 COMMAND = re.compile(r"/(?P<name>\w+)(?:@(?P<bot>\w+))?(?=\s|$)")
 PASTE_SECONDS = 2
+EDITED = "[Edited: this replaces an earlier message]"
 
 
 @frozen
@@ -64,33 +59,31 @@ class Sender:
         return f"{self.name} (telegram:{self.id or 'anonymous'})"
 
 
-@frozen
-class Attached:
-    file_id: str
-    size: int
-    media_type: str
-    name: str | None
-    """A photo has none."""
-
-
 @frozen(kw_only=True)
 class Incoming:
     id: str
     place: Place
     sender: Sender
     date: int
-    text: str
-    quote: str
-    attached: Attached | None
-    unreadable: str
-    addressed: bool
+    text: str = ""
+    quote: str = ""
+    files: tuple[Attached, ...] = ()
+    """Its own, and those of the message that it replies to."""
+    unreadable: str = ""
+    """The words for what it holds that cannot be passed on."""
+    addressed: bool = False
     """It mentions the bot, replies to it, or is one of its commands."""
-    album: str | None
-    unfinished: bool
+    album: str | None = None
+    unfinished: bool = False
+    edited: bool = False
+    digest: int = 0
+    """The same for an edit that changes nothing that the model sees."""
 
     def continues(self, earlier: "Incoming") -> bool:
         """Whether the two are parts of one album or paste."""
         if (self.sender, self.place.address) != (earlier.sender, earlier.place.address):
+            return False
+        if self.edited or earlier.edited:
             return False
         if self.album or earlier.album:
             return self.album == earlier.album
@@ -134,7 +127,10 @@ def read_update(update: Json, bot: Bot) -> Update | None:
         case {"message": {"migrate_from_chat_id": old, "chat": {"id": new}}}:
             return Upgrade(old, Place(new))
         case {"message": message}:
-            return _read_message(update["update_id"], message, bot)
+            return _read_message(update["update_id"], message, bot, edited=False)
+        # Each move of a live location comes as an edit.
+        case {"edited_message": {"edit_date": _} as message} if "location" not in message:
+            return _read_message(update["update_id"], message, bot, edited=True)
     return None
 
 
@@ -147,56 +143,86 @@ def may_go_on(message: object) -> bool:
     return False
 
 
-def _read_message(update_id: int, message: Json, bot: Bot) -> Incoming | None:
+def is_bare_command(text: str) -> bool:
+    """Whether the session acts on the text, and passes none of it to the model."""
+    command = commands.parse(text)
+    return command is not None and not commands.brings_a_message(*command)
+
+
+def _read_message(update_id: int, message: Json, bot: Bot, *, edited: bool) -> Incoming | None:
     place = Place.of_message(message)
-    if "sender_chat" in message:
-        sender = Sender(None, message["sender_chat"].get("title", ""))
-    elif message["from"].get("is_bot"):
+    sender = _sender(message)
+    if sender.id and message["from"].get("is_bot"):
         return None
-    else:
-        sender = _user(message["from"])
-
-    text, commanded = _text_for_session(message, bot)
-    unreadable = next((name for kind, name in UNREADABLE.items() if kind in message), "")
-    attached = None if unreadable else _attached(message)
-    if text is None:
+    if any(map(EVENTS.fullmatch, message)) and not any(field in message for field in WORDS):
         return None
-    if not (text or attached or unreadable):
-        if place.in_group or any(map(EVENTS_IN_A_DIRECT_CHAT.fullmatch, message)):
-            return None
-        unreadable = "this kind of message"
 
-    # In a topic, a message that replies to nothing names the topic's first message.
-    answered = message.get("reply_to_message", {})
-    answered = {} if "forum_topic_created" in answered else answered
-    return Incoming(
+    empty = Incoming(
         id=bot.turn_id(update_id, place),
         place=place,
         sender=sender,
         date=message.get("date", 0),
-        text=text,
-        quote=_words(message.get("quote") or answered),
-        attached=attached,
-        unreadable=unreadable,
-        addressed=commanded or _mentions(message, bot) or answered.get("from", {}).get("id") == bot.id,
-        album=message.get("media_group_id"),
-        unfinished=may_go_on(message),
+        edited=edited,
     )
+    try:
+        if nests_deeper(message, limits.NESTING):
+            raise ValueError(f"It is nested more than {limits.NESTING} deep.")
+        return _with_contents(empty, message, bot)
+    except MALFORMED as error:
+        log.warning("The Telegram update %r has a malformed field: %r", update_id, error)
+        named = bot.username.lower() in str(message).lower()
+        return evolve(
+            empty, unreadable="this message, which is malformed or nested too deeply", addressed=named
+        )
 
 
-def _text_for_session(message: Json, bot: Bot) -> tuple[str | None, bool]:
-    """The text, or None if it is another bot's command; and whether it is a command for this one."""
-    text = _with_links(message)
-    if text and "forward_origin" in message:
-        # Also keeps someone else's "/new" from being carried out.
-        return f"[Forwarded]\n{text}", False
+def _with_contents(empty: Incoming, message: Json, bot: Bot) -> Incoming | None:
+    reader = Reader()
+    words, details = reader.words(message), reader.details(message)
+    has_files = bool(reader.files)
 
+    # In a topic, a message that replies to nothing names the topic's first message.
+    answered = message.get("reply_to_message") or message.get("external_reply") or {}
+    answered = {} if "forum_topic_created" in answered else answered
+    author = answered.get("from") or answered.get("origin", {}).get("sender_user", {})
+    quote = _quote(reader, message, answered, known=(bot.id, empty.sender.id))
+    digest = hash((words, details, *reader.files))
+    mentioned = _mentions(message, f"{words}\n{details}", bot)
+
+    # A mark also keeps someone else's "/new", or an old one, from being carried out.
+    if "forward_origin" in message or empty.edited:
+        text, commanded = _joined(EDITED if empty.edited else "[Forwarded]", words), False
+    elif (own := _text_for_session(words, bot)) is not None:
+        text, commanded = own
+    elif mentioned or not empty.place.in_group:
+        text, commanded = words, False
+    else:
+        return None
+
+    incoming = evolve(
+        empty,
+        addressed=commanded or mentioned or author.get("id") == bot.id,
+        album=message.get("media_group_id"),
+        unfinished=not empty.edited and may_go_on(message),
+        digest=digest,
+    )
+    if is_bare_command(text):
+        return evolve(incoming, text=text, unreadable="a file that comes with a command" if has_files else "")
+    if text or details or has_files:
+        return evolve(incoming, text=_joined(text, details), quote=quote, files=tuple(reader.files.values()))
+    if incoming.addressed or not incoming.place.in_group:
+        return evolve(incoming, unreadable="this kind of message")
+    return None
+
+
+def _text_for_session(text: str, bot: Bot) -> tuple[str, bool] | None:
+    """The text, and whether it is a command for this bot. None if it is another bot's command."""
     bare = re.sub(rf"(?i)\A\s*@{re.escape(bot.username)}\b[\s,:]*", "", text)
     command = COMMAND.match(bare)
     if command is None:
         return bare or text, False
     if command["bot"] and command["bot"].lower() != bot.username.lower():
-        return None, False
+        return None
 
     # Every chat with a bot opens with /start.
     if command["name"] == "start":
@@ -204,49 +230,41 @@ def _text_for_session(message: Json, bot: Bot) -> tuple[str | None, bool]:
     return f"/{command['name']}{bare[command.end() :]}", bool(command["bot"]) or command["name"] in MENU
 
 
-def _words(message: Json) -> str:
-    return str(message.get("text") or message.get("caption") or "")
+def _quote(reader: Reader, message: Json, answered: Json, known: tuple[int | None, ...]) -> str:
+    """The message that is replied to, or the chosen part of it. Its author is named unless `known`."""
+    words = reader.words(message.get("quote") or answered)
+    author = _sender(answered) if "from" in answered else None
+    credit = f"[from: {author}]" if author and (author.id is None or author.id not in known) else ""
+    return _joined(words, reader.details(answered, referred_to=True), credit)
 
 
-def _entities(message: Json) -> list[Json]:
-    return list(message.get("entities") or message.get("caption_entities") or ())
+def _mentions(message: Json, shown: str, bot: Bot) -> bool:
+    if f"(telegram:{bot.id})" in shown:
+        return True
+
+    mention = re.compile(rf"(?i)(?<![\w/])(/\w+)?@{re.escape(bot.username)}\b")
+    entities = message.get("entities") or message.get("caption_entities")
+    if not entities:
+        # Telegram marks each mention in a text, but a simpler server may not.
+        return bool(mention.search(shown))
+
+    encoded = (message.get("text") or message.get("caption", "")).encode("utf-16-le", "surrogatepass")
+    spans = (
+        encoded[2 * entity["offset"] : 2 * (entity["offset"] + entity["length"])]
+        for entity in entities
+        if entity["type"] in ("mention", "bot_command")
+    )
+    return any(mention.fullmatch(span.decode("utf-16-le", "replace")) for span in spans)
 
 
-def _with_links(message: Json) -> str:
-    """A link's address is not in the text, so it is put after it."""
-    links = [entity["url"] for entity in _entities(message) if entity["type"] == "text_link"]
-    return "\n".join([_words(message), *links])
+def _joined(*lines: str) -> str:
+    return "\n".join(filter(None, lines))
 
 
-def _mentions(message: Json, bot: Bot) -> bool:
-    if not _entities(message):
-        # Telegram marks each mention, but a simpler server may not.
-        return bool(re.search(rf"(?i)(?<!\S)@{re.escape(bot.username)}\b", _words(message)))
-
-    encoded = _words(message).encode("utf-16-le", "surrogatepass")
-    for entity in _entities(message):
-        span = encoded[2 * entity["offset"] : 2 * (entity["offset"] + entity["length"])]
-        if (
-            entity["type"] == "mention"
-            and span.decode("utf-16-le", "replace")[1:].lower() == bot.username.lower()
-        ):
-            return True
-        if entity["type"] == "text_mention" and entity["user"]["id"] == bot.id:
-            return True
-    return False
-
-
-def _attached(message: Json) -> Attached | None:
-    match message:
-        case {"photo": [*sizes]} if sizes:
-            photo = max(sizes, key=lambda size: size["width"] * size["height"])
-            return Attached(photo["file_id"], photo.get("file_size", 0), "image/jpeg", None)
-        case {"document": file}:
-            media_type = file.get("mime_type", "application/octet-stream")
-            return Attached(
-                file["file_id"], file.get("file_size", 0), media_type, file.get("file_name", "file")
-            )
-    return None
+def _sender(message: Json) -> Sender:
+    if "sender_chat" in message:
+        return Sender(None, message["sender_chat"].get("title", ""))
+    return _user(message["from"])
 
 
 def _user(user: Json) -> Sender:

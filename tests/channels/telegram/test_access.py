@@ -83,7 +83,8 @@ async def test_a_forwarded_command_is_only_text(telegram):
         await settled(telegram, runtime)
         assert (await runtime.session(ADA_KEY).status()).generation == 1
 
-    assert telegram.texts(ADA) == ["Re [Forwarded]\n/new"]
+    [answer] = telegram.texts(ADA)
+    assert answer.startswith("Re [Forwarded]\n/new\n[forward_origin: ")
 
 
 async def test_only_a_listed_user_may_approve_and_the_first_answer_counts(telegram, guarded, launches):

@@ -126,7 +126,7 @@ async def test_files_go_out_as_a_photo_or_a_document_or_word_that_they_cannot(te
         await settled(telegram, runtime)
 
     _, photo, document, word = sent = telegram.sent(FORUM)
-    assert telegram.files[photo["photo"]["file_id"]] == contents["chart.png"]
+    assert telegram.files[photo["photo"][-1]["file_id"]] == contents["chart.png"]
     assert (document["document"]["file_name"], document["caption"]) == ("not-a-picture.png", RESENT)
     assert "empty.png could not be sent" in word["text"]
     assert {message["message_thread_id"] for message in sent} == {7}

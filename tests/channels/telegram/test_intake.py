@@ -1,4 +1,5 @@
 import base64
+import json
 import math
 
 import pytest
@@ -147,11 +148,11 @@ async def test_a_short_answer_outlasts_a_fault_and_its_update_waits_for_it(teleg
     telegram.fail("sendMessage", Refusal(429, "Too Many Requests"), when=short)
     lost = telegram.fail("sendMessage", Stall(), when=short)
     async with running(telegram) as runtime:
-        voice = telegram.say(ADA, voice={"file_id": "v"})
+        large = telegram.say(ADA, document={"file_id": "d", "file_size": 21 << 20})
         await telegram.until(lambda: lost.arrived)
         telegram.say(ADA, "next")
         await telegram.until(lambda: telegram.texts(ADA) == ["Re next"])
-        assert voice in telegram.updates
+        assert large in telegram.updates
 
         lost.released.set()
         await settled(telegram, runtime)
@@ -196,10 +197,10 @@ async def test_a_split_paste_is_one_run_though_its_end_comes_after_the_confirmat
 @pytest.mark.parametrize(
     ("fields", "named"),
     [
-        ({"voice": {"file_id": "v"}}, "a voice note"),
-        ({"animation": {"file_id": "a"}, "document": {"file_id": "a"}}, "an animation"),
         ({"document": {"file_id": "d", "file_size": 21 << 20}}, "more than 20 MB"),
-        ({"hologram": {}}, "this kind of message"),
+        ({}, "this kind of message"),
+        ({"rich_message": {"blocks": 5}}, "malformed"),
+        ({"hologram": json.loads("[" * 250 + "]" * 250)}, "nested too deeply"),
     ],
 )
 async def test_what_cannot_be_read_gets_a_short_answer(telegram, fields, named):
@@ -232,8 +233,10 @@ async def test_odd_updates_do_not_stop_the_rest_and_a_link_keeps_its_address(tel
         telegram.push({"edited_message": {}})
         telegram.say(ADA, "this", entities=[link])
         await settled(telegram, runtime)
+        [asked] = await questions(runtime)
 
-    assert telegram.texts(ADA) == ["Re this\nhttps://example.org"]
+    assert telegram.texts(ADA) == ["Re this"]
+    assert asked.text == "[this](https://example.org)"
 
 
 async def test_a_message_that_breaks_the_reader_is_turned_down_and_the_next_is_answered(telegram):

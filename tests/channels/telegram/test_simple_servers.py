@@ -124,7 +124,7 @@ async def test_a_caption_is_answered_though_the_server_has_no_files():
 async def test_each_message_is_answered_once_whatever_a_poll_confirms(server):
     with server() as telegram:
         async with running(telegram):
-            telegram.say(ADA, voice={"file_id": "v"})
+            telegram.say(ADA, document={"file_id": "d", "file_size": 21 << 20})
             await telegram.until(lambda: telegram.texts(ADA))
             telegram.say(ADA, "a" * 3_000)
             await telegram.until(lambda: telegram.texts(ADA)[-1].startswith("Re"))

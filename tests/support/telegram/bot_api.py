@@ -41,6 +41,8 @@ class BotApi:
 
         self.updates = []
         """Those that are not confirmed."""
+        self.allowed_updates = []
+        """The kinds of update that are made from now on. Empty for all."""
         self.chats = {}
         self.topics = set()
         self.messages = defaultdict(dict)
@@ -75,8 +77,10 @@ class BotApi:
     def on_get_me(self):
         return self.me
 
-    def on_get_updates(self, offset=None, limit=100, timeout=0, allowed_updates=()):
+    def on_get_updates(self, offset=None, limit=100, timeout=0, allowed_updates=None):
         require(1 <= limit <= 100 and isinstance(timeout, int), "wrong limit or timeout")
+        if allowed_updates is not None:
+            self.allowed_updates = allowed_updates
         if offset is not None:
             self.updates = [update for update in self.updates if update["update_id"] >= offset]
 
@@ -154,9 +158,11 @@ class BotApi:
         require(units(caption) <= 1_024, "message caption is too long")
         file_id = f"file{len(self.files)}"
         self.files[file_id] = upload["content"]
-        return self._send(
-            chat_id, {kind: {"file_id": file_id, "file_name": upload["name"]}, "caption": caption}, **place
+        file = {"file_id": file_id, "file_unique_id": file_id}
+        media = (
+            [file | {"width": 1, "height": 1}] if kind == "photo" else file | {"file_name": upload["name"]}
         )
+        return self._send(chat_id, {kind: media, "caption": caption}, **place)
 
     def _send(self, chat_id, fields, message_thread_id=None, reply_parameters=None):
         self._check_chat(chat_id)

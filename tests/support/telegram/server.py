@@ -78,13 +78,29 @@ class FakeTelegram(BotApi):
             self._open(chat)
             fields = {"from": _user(chat if chat > 0 else user)} | fields | _marked_up("text", text)
             fields |= _marked_up("caption", fields.get("caption"))
+            fields |= {"document": fields["animation"]} if "animation" in fields else {}
+            fields |= {"location": fields["venue"]["location"]} if "venue" in fields else {}
             if topic:
                 self.topics.add((chat, topic))
                 opening = {"message_id": topic, "from": self.me, "forum_topic_created": {"name": "Topic"}}
                 fields |= {"message_thread_id": topic, "is_topic_message": True, "reply_to_message": opening}
             if reply_to:
+                reply_to = {name: value for name, value in reply_to.items() if name != "reply_to_message"}
                 fields |= {"reply_to_message": reply_to, "message_thread_id": topic or reply_to["message_id"]}
             return self.push({"message": self.post(chat, fields)})
+
+    def edit(self, update, text=None, **fields):
+        """Changes the message of an update. With no change, it is as when a field that bots lack changes."""
+        with self.changed:
+            message = self.messages[update["message"]["chat"]["id"]][update["message"]["message_id"]]
+            if text is not None:
+                message.pop("entities", None)
+            message |= fields | _marked_up("text", text) | {"edit_date": int(time.time())}
+            return self.push({"edited_message": message})
+
+    def media(self, content, **fields):
+        """For a voice note, a video, a sticker and the like."""
+        return self._file(content) | fields
 
     def photo(self, content):
         """For `say(photo=...)`, with a thumbnail before it."""
@@ -116,7 +132,8 @@ class FakeTelegram(BotApi):
         with self.changed:
             update = copy.deepcopy({"update_id": self.next_update_id} | update)
             self.next_update_id += 1
-            self.updates.append(update)
+            if not self.allowed_updates or update.keys() & self.allowed_updates:
+                self.updates.append(update)
             self.changed.notify_all()
         return update
 
