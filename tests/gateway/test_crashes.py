@@ -62,7 +62,7 @@ async def test_three_messages_are_answered_once_and_in_order_after_a_kill(tmp_pa
         ]
         assert gateway.history("k") == [message for pair in expected for message in pair]
         assert """Session 'k': Resuming turn m1 (attempt 2): "first\"""" in gateway.log
-        assert gateway.run("doctor").returncode == 0
+        assert gateway.call("doctor").returncode == 0
         assert (len(fake.requests), fake.refusals) == (4, [])
 
 
@@ -171,7 +171,7 @@ async def test_no_process_outlives_its_run(tmp_path, fake, ending):
             case "time-out":
                 assert (await outcome(gateway, "m1"))[0] == "timed_out"
             case "/stop":
-                assert gateway.run("send", "k", "/stop").stdout == "Stopped.\n"
+                assert gateway.call("send", "k", "/stop").stdout == "Stopped.\n"
             case "interrupt":
                 await send(gateway, "m2", "never mind", queue="interrupt")
             case "reset":
@@ -212,7 +212,7 @@ async def test_a_pending_approval_survives_a_kill(tmp_path, fake):
         async with gateway.connect() as client:
             [after] = (await client.call(methods.ApprovalsList(key="k"))).approvals
         assert after.id == before["id"]
-        assert gateway.run("approvals", "--allow", after.id).stdout == "Allowed exec.\n"
+        assert gateway.call("approvals", "--allow", after.id).stdout == "Allowed exec.\n"
         assert await outcome(gateway, "m1") == ("answered", "Done.")
 
     assert fake.requests[-1].results[0].strip() == "allowed"

@@ -6,20 +6,30 @@
                 ...
             gateway.kill()                              # SIGKILL
             gateway.start()                             # on a new port, unless same_port=True
-            assert gateway.run("send", "main", "hi").stdout == "You said: hi\\n"
+            assert gateway.call("send", "main", "hi").stdout == "You said: hi\\n"
             assert gateway.stop() == 0                  # SIGTERM
 
 Its methods block. `Gateway(...)` without `with` starts nothing, and still runs commands.
+
+`call`, `json` and `history` run a command in this process, which is far quicker than starting Python. Use
+`run` or `spawn` where the process matters: for signals, locks, real streams, plugins, and `serve`.
 """
 
+import io
 import json
+import logging
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import Future
+from contextlib import chdir, contextmanager
+from unittest.mock import patch
 
 from turnkeep.actors.secrets import SECRET_VARIABLES
+from turnkeep.cli import main
 
 PATIENCE = 120
 TOKEN = "a-token-for-the-tests"
@@ -46,6 +56,32 @@ def wait_until(condition):
         assert time.monotonic() < deadline, "It did not happen in time."
         time.sleep(0.02)
     return result
+
+
+def call_main(words):
+    """The exit code. The command gets a thread, because it starts trio, which the test may be running too."""
+    code = Future()
+
+    def command():
+        try:
+            code.set_result(main(words))
+        except SystemExit as exit:
+            code.set_result(exit.code)
+
+    threading.Thread(target=command, daemon=True).start()
+    return code.result(PATIENCE)
+
+
+@contextmanager
+def separate_logging():
+    """A command replaces the log's handlers and levels, and pytest needs its own back."""
+    loggers = {logger: logger.level for logger in (logging.root, logging.getLogger("turnkeep"))}
+    try:
+        with patch.object(logging.root, "handlers", []):
+            yield
+    finally:
+        for logger, level in loggers.items():
+            logger.setLevel(level)
 
 
 class Gateway:
@@ -124,7 +160,7 @@ class Gateway:
         )
 
     def run(self, *words, input="", **options):
-        """Run a command to its end."""
+        """Run a command to its end, in a process of its own."""
         with self.spawn(*words, stdin=subprocess.PIPE, **options) as process:
             try:
                 output, errors = process.communicate(input, PATIENCE)
@@ -134,9 +170,28 @@ class Gateway:
         assert "Traceback" not in errors, errors
         return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
 
+    def call(self, *words, input=""):
+        """Run a command to its end, in this process."""
+        words = list(map(str, words))
+        stdin, stdout, stderr = (
+            io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", write_through=True)
+            for text in (input, "", "")
+        )
+        with (
+            chdir(self.folder),
+            patch.dict(os.environ, self.environment, clear=True),
+            patch.multiple(sys, stdin=stdin, stdout=stdout, stderr=stderr),
+            separate_logging(),
+        ):
+            code = call_main(words)
+
+        output, errors = (stream.buffer.getvalue().decode() for stream in (stdout, stderr))
+        assert "Traceback" not in errors, errors
+        return subprocess.CompletedProcess(words, code, output, errors)
+
     def json(self, *words):
         """What a command that must succeed prints with `--json`."""
-        result = self.run(*words, "--json")
+        result = self.call(*words, "--json")
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)
 

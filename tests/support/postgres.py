@@ -8,10 +8,12 @@ from turnkeep.storage.contract import StoreError
 from turnkeep.storage.opening import require_psycopg
 from turnkeep.storage.postgres.scratch import find_programs, scratch_postgres
 
+SERVER = pytest.StashKey()
+
 
 @pytest.fixture(scope="session")
-def postgres_server():
-    """The running server. A test may stop or restart it, and leaves it running."""
+def postgres_server(pytestconfig):
+    """The worker's own running server. A test may stop or restart it, and leaves it running."""
     try:
         require_psycopg()
         find_programs()
@@ -20,7 +22,13 @@ def postgres_server():
             raise
         pytest.skip(str(missing))
 
+    # To pytest, each import of this fixture is another fixture. They share one server.
+    if SERVER in pytestconfig.stash:
+        yield pytestconfig.stash[SERVER]
+        return
+
     with scratch_postgres() as server:
+        pytestconfig.stash[SERVER] = server
         yield server
 
 

@@ -35,7 +35,7 @@ async def test_a_generated_token_is_kept_for_its_owner_alone(tmp_path):
 
 
 def test_the_operators_token_is_written_nowhere(running):
-    assert running.run("send", "k", f"my token is {TOKEN}").stdout == "You said: my token is [secret]\n"
+    assert running.call("send", "k", f"my token is {TOKEN}").stdout == "You said: my token is [secret]\n"
 
     assert not [
         file for file in running.folder.rglob("*") if file.is_file() and TOKEN.encode() in file.read_bytes()
@@ -45,7 +45,7 @@ def test_the_operators_token_is_written_nowhere(running):
 def test_a_stale_announcement_sends_nothing_to_the_old_port(running):
     running.kill()
     with socket.create_server(("127.0.0.1", running.port)) as newcomer:
-        assert running.run("send", "k", "hi").stdout == "You said: hi\n"
+        assert running.call("send", "k", "hi").stdout == "You said: hi\n"
 
         newcomer.setblocking(False)
         with pytest.raises(BlockingIOError):
@@ -94,7 +94,7 @@ def test_an_mcp_server_from_the_configuration_is_called(tmp_path, fake):
     fake.script(Say(calls=[Call("example__add", {"a": 2, "b": 40})]), Say("Done."))
 
     with Gateway(tmp_path, fake.config + config) as gateway:
-        assert gateway.run("send", "k", "add").stdout == "Done.\n"
+        assert gateway.call("send", "k", "add").stdout == "Done.\n"
 
     assert fake.requests[-1].results == ["42"]
 
@@ -105,7 +105,7 @@ def test_commands_reach_a_gateway_that_speaks_tls(tmp_path, fake):
 
     with Gateway(tmp_path, f'{fake.config}[gateway]\ntls_certificate = "tls.pem"') as gateway:
         assert gateway.url.startswith("wss://")
-        assert gateway.run("send", "k", "hi").stdout == "You said: hi\n"
+        assert gateway.call("send", "k", "hi").stdout == "You said: hi\n"
         assert "PRIVATE" not in (tmp_path / "state.db-gateway").read_text()
 
 

@@ -30,7 +30,7 @@ def test_a_dry_run_makes_no_store(stopped):
     transcript(stopped.folder / "old.jsonl", numbered(2))
 
     assert (
-        stopped.run("import", "old.jsonl", "--session", "k", "--dry-run").stdout
+        stopped.call("import", "old.jsonl", "--session", "k", "--dry-run").stdout
         == "Would add 2 messages to k.\n"
     )
     assert sorted(os.listdir(stopped.folder)) == ["old.jsonl", "turnkeep.toml"]
@@ -41,19 +41,19 @@ def test_one_bad_file_in_a_folder_fails_the_command_and_stops_no_other(either):
     (folder / "a.jsonl").write_text("no transcript\n")
     transcript(folder / "b.jsonl", numbered(4))
 
-    result = either.run("import", "old", "--json")
+    result = either.call("import", "old", "--json")
     assert (result.returncode, json.loads(result.stdout)["added"]) == (1, 4)
     assert [session["key"] for session in either.json("sessions")] == ["b"]
 
 
 def test_an_export_can_be_imported_and_a_failed_one_spoils_nothing(stopped):
     stopped.json("send", "k", "hi")
-    printed = stopped.run("export", "k").stdout
-    stopped.run("export", "k", "--output", "out.jsonl")
+    printed = stopped.call("export", "k").stdout
+    stopped.call("export", "k", "--output", "out.jsonl")
 
-    assert stopped.run("export", "typo", "--output", "out.jsonl").returncode == 1
-    assert stopped.run("export", "k", "--output", "state.db").returncode == 2
-    assert "Cannot write absent/out" in stopped.run("export", "k", "--output", "absent/out").stderr
+    assert stopped.call("export", "typo", "--output", "out.jsonl").returncode == 1
+    assert stopped.call("export", "k", "--output", "state.db").returncode == 2
+    assert "Cannot write absent/out" in stopped.call("export", "k", "--output", "absent/out").stderr
     assert (stopped.folder / "out.jsonl").read_text() == printed
 
     stopped.json("import", "out.jsonl", "--session", "copy")
@@ -76,7 +76,7 @@ def test_a_backup_taken_while_serving_is_a_store(running):
 
     assert running.json("backup", "backups/one.db") == {"sessions": 1, "entries": 2}
     assert running.json("history", "k", "--store", "backups/one.db") == running.json("history", "k")
-    assert "already exists" in running.run("backup", "backups/one.db").stderr
+    assert "already exists" in running.call("backup", "backups/one.db").stderr
     assert "in use" in running.run("migrate", "state.db", "new.db").stderr
 
 

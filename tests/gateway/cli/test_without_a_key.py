@@ -77,7 +77,7 @@ def test_a_reset_with_a_first_message_gets_the_models_reply(stopped, command):
     "words", [["hi"], ["/new", "hi"], ["/compact"], ["/approve"], ["/status", "--id", "m1"]]
 )
 def test_what_may_need_the_model_names_its_key(keyless, words):
-    result = keyless.run("send", "k", *words)
+    result = keyless.call("send", "k", *words)
 
     assert result.returncode == 2
     assert "ABSENT is not set" in result.stderr

@@ -5,7 +5,7 @@ from tests.support.providers import Call, Fail, Hold, Say
 
 
 def test_the_same_id_gets_the_same_reply_from_one_run(either, fake):
-    first = either.run("send", "k", "-", "--id", "m1", input="\ufeffone\ntwo\n")
+    first = either.call("send", "k", "-", "--id", "m1", input="\ufeffone\ntwo\n")
     again = either.json("send", "k", "other words", "--id", "m1")
 
     assert (first.returncode, first.stdout, first.stderr) == (0, "You said: one\ntwo\n", "")
@@ -15,7 +15,7 @@ def test_the_same_id_gets_the_same_reply_from_one_run(either, fake):
 
 def test_a_notice_is_a_failure(either, fake):
     fake.script(Fail(401))
-    result = either.run("send", "k", "hi")
+    result = either.call("send", "k", "hi")
 
     assert (result.returncode, result.stdout) == (1, "")
     assert 'No reply to "hi"' in result.stderr
@@ -60,9 +60,9 @@ def test_a_command_leaves_other_sessions_open_turns_alone(running, fake):
         assert "The message is stored." in send.stderr.read()
     running.kill()
 
-    assert running.run("send", "k", "hi").stdout == "You said: hi\n"
+    assert running.call("send", "k", "hi").stdout == "You said: hi\n"
     assert [(turn["session_key"], turn["text"]) for turn in running.json("turns")] == [("other", "first")]
-    assert "waits for the model" in running.run("turns", "other").stdout
+    assert "waits for the model" in running.call("turns", "other").stdout
 
 
 def test_send_gets_its_reply_across_a_restart_on_another_port(running, fake):
@@ -78,15 +78,15 @@ def test_without_a_gateway_the_answer_to_an_approval_finishes_the_run(stopped, f
     for ending in ("Done.", "Then not."):
         fake.script(Say(calls=[Call("exec", {"command": "echo ran"})]), Say(ending))
 
-    asked = stopped.run("send", "my key", "work")
+    asked = stopped.call("send", "my key", "work")
     [approval] = stopped.json("approvals")
     assert asked.returncode == 1
     assert f"turnkeep approvals 'my key' --allow {approval['id']}" in asked.stderr
-    assert stopped.run("approvals", "my key", "--allow", approval["id"]).stdout == "Done.\n"
-    assert stopped.run("approvals", "--deny", approval["id"]).returncode == 1
+    assert stopped.call("approvals", "my key", "--allow", approval["id"]).stdout == "Done.\n"
+    assert stopped.call("approvals", "--deny", approval["id"]).returncode == 1
 
-    stopped.run("send", "my key", "again")
-    assert stopped.run("send", "my key", "/deny").stdout == "Then not.\n"
+    stopped.call("send", "my key", "again")
+    assert stopped.call("send", "my key", "/deny").stdout == "Then not.\n"
     assert [result.split()[-1] for result in fake.requests[-1].results] == ["ran", "run."]
 
 
@@ -108,11 +108,11 @@ def test_a_job_is_listed_read_and_ended(tmp_path, fake):
     with Gateway(tmp_path, f'{fake.config}[tools.policy]\nexec = "allow"') as gateway:
         gateway.json("send", "k", "work")
         [job] = gateway.json("jobs")
-        wait_until(lambda: gateway.run("jobs", "k", "--output", job["id"]).stdout == "begun\n")
+        wait_until(lambda: gateway.call("jobs", "k", "--output", job["id"]).stdout == "begun\n")
 
-        assert gateway.run("jobs", "k", "--kill", job["id"]).returncode == 0
+        assert gateway.call("jobs", "k", "--kill", job["id"]).returncode == 0
         assert gateway.json("jobs") == []
-        assert gateway.run("jobs", "k").stdout.splitlines()[1].split()[:4] == [
+        assert gateway.call("jobs", "k").stdout.splitlines()[1].split()[:4] == [
             "k",
             job["id"],
             "command",
@@ -123,13 +123,13 @@ def test_a_job_is_listed_read_and_ended(tmp_path, fake):
 def test_a_reset_keeps_the_old_generation_and_a_delete_does_not(either):
     either.json("send", "k", "hi")
 
-    assert either.run("reset", "typo").returncode == 1
+    assert either.call("reset", "typo").returncode == 1
     assert either.json("reset", "k") == {"generation": 2}
     assert either.history("k") == []
     assert len(either.json("history", "k", "--generation", "1")) == 2
 
     assert either.json("reset", "k", "--delete") == {"deleted": True}
-    assert either.run("history", "k", "--generation", "1").returncode == 1
+    assert either.call("history", "k", "--generation", "1").returncode == 1
     assert either.json("sessions") == []
 
 
