@@ -1,7 +1,6 @@
 """Everything that the operator chose for a session."""
 
 from collections.abc import Callable, Mapping, Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from attrs import field, frozen
@@ -10,6 +9,7 @@ from turnkeep.actors.hooks import Hook, HookName
 from turnkeep.actors.models.contract import Model
 from turnkeep.actors.settings import Settings
 from turnkeep.actors.tools.contract import Policy, Tool
+from turnkeep.actors.tools.policy import entry_for
 from turnkeep.actors.workspaces import folder_name
 
 
@@ -33,13 +33,8 @@ class Agent:
         return {tool.spec.name: tool for tool in (*self.changing_tools(), *self.tools)}
 
     def policy_for(self, tool: Tool) -> Policy:
-        """The tool's own name wins, then the longest pattern that matches, then the tool's default."""
-        name = tool.spec.name
-        if not self.policy or name in self.policy:
-            return self.policy.get(name, tool.policy)
-
-        patterns = [pattern for pattern in self.policy if fnmatchcase(name, pattern)]
-        return self.policy[max(patterns, key=len)] if patterns else tool.policy
+        entry = entry_for(tool, self.policy) if self.policy else None
+        return tool.policy if entry is None else self.policy[entry]
 
     def hooks_for(self, event: HookName) -> list[Hook]:
         return [hook for hook in self.hooks if hook.event == event]

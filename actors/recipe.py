@@ -57,6 +57,11 @@ def make_agent(
     )
 
 
+def known_names(agent: Agent) -> list[str]:
+    """Those that a policy can hold without an MCP server. It may name a built-in tool that is off."""
+    return list(dict.fromkeys((*ALL_BUILTINS, *(item.spec.name for item in agent.tools))))
+
+
 def _builtins(names: Sequence[str]) -> list[Tool]:
     from turnkeep.actors.tools.files import FILE_TOOLS
     from turnkeep.actors.tools.session_tools import SESSION_TOOLS

@@ -19,6 +19,7 @@ from turnkeep.storage.contract import StoreError
 
 # These bring in the whole runtime, which a client, a plugin or a module of tools does not need.
 _ON_FIRST_USE = {
+    "McpServer": "turnkeep.actors.tools.mcp",
     "Outcome": "turnkeep.actors.api.turn",
     "Runtime": "turnkeep.actors.api.runtime",
     "Session": "turnkeep.actors.api.session",
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from turnkeep.actors.api.session import Session
     from turnkeep.actors.api.turn import Outcome, Turn
     from turnkeep.actors.models.choice import choose_model
+    from turnkeep.actors.tools.mcp import McpServer
     from turnkeep.embedding import open_runtime
 else:
 
@@ -51,6 +53,7 @@ __all__ = [
     "Delta",
     "File",
     "Image",
+    "McpServer",
     "Message",
     "Model",
     "ModelError",

@@ -3,7 +3,6 @@
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from importlib.util import find_spec
 from typing import NoReturn
 
 from attrs import evolve
@@ -13,10 +12,12 @@ from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.api.starting import read_only_runtime, start_runtime
 from turnkeep.actors.channel import Channel
 from turnkeep.actors.processes.commands import ShellCommands, open_commands
+from turnkeep.actors.recipe import known_names
 from turnkeep.actors.refusal import Refused
 from turnkeep.actors.tools.contract import Tool
 from turnkeep.actors.tools.mcp import McpServer, McpSetupError, open_mcp
-from turnkeep.actors.tools.mcp.settings import with_variables
+from turnkeep.actors.tools.mcp.settings import prepared
+from turnkeep.actors.tools.policy import PolicyAudit
 from turnkeep.actors.workspaces import OUTPUT_FOLDER
 from turnkeep.channels.control.settings import ControlSettings
 from turnkeep.config.agents import make_agents
@@ -25,6 +26,7 @@ from turnkeep.config.schema import Config
 from turnkeep.config.secrets import filled
 from turnkeep.config.structuring import join
 from turnkeep.storage.contract import Store
+from turnkeep.storage.extras import missing_extra
 from turnkeep.storage.opening import open_store
 
 BOT_TOKEN_VARIABLE = "TELEGRAM_BOT_TOKEN"
@@ -44,6 +46,7 @@ class Assembly:
         self._channels = _channels(config, required=serving)
         self._tracing = _tracing(config)
         self.agent_for: Callable[[str], Agent] = make_agents(config, lambda: self._mcp_tools())
+        self.policy_audit = _policy_audit(config, self.agent_for(""))
 
     @asynccontextmanager
     async def open_tools(self) -> AsyncIterator[ShellCommands]:
@@ -56,7 +59,9 @@ class Assembly:
                 grace=tables.exec.grace,
                 wrapper=tables.exec.wrapper,
             ) as commands,
-            open_mcp(self._mcp_servers, commands=commands, secrets=config.secrets) as self._mcp_tools,
+            open_mcp(
+                self._mcp_servers, commands=commands, secrets=config.secrets, audit=self.policy_audit
+            ) as self._mcp_tools,
         ):
             yield commands
 
@@ -118,10 +123,8 @@ def _mcp_servers(config: Config) -> dict[str, McpServer]:
     servers = {}
     for name, server in config.tables.mcp.items():
         place = f"{config.source}: {join('mcp', name)}"
-        if find_spec("mcp") is None:
-            raise ConfigError(f"{place}: MCP needs an extra. Install it with: pip install 'turnkeep[mcp]'")
         try:
-            with_variables(name, server, config.secrets)
+            prepared(name, server, config.secrets)
         except McpSetupError as error:
             raise ConfigError(f"{place}: {error}") from None
 
@@ -135,6 +138,13 @@ def _mcp_servers(config: Config) -> dict[str, McpServer]:
     return servers
 
 
+def _policy_audit(config: Config, agent: Agent) -> PolicyAudit:
+    policies = {"tools.policy": config.tables.tools.policy}
+    for pattern, override in config.tables.sessions.items():
+        policies[f"{join('sessions', pattern)}.tools.policy"] = override.tools.policy
+    return PolicyAudit(policies, known_names(agent))
+
+
 def _tracing(config: Config) -> Callable[[Runtime], AbstractAsyncContextManager[None]]:
     otel, place = config.tables.otel, f"{config.source}: otel"
     if otel is None:
@@ -143,7 +153,7 @@ def _tracing(config: Config) -> Callable[[Runtime], AbstractAsyncContextManager[
     try:
         from turnkeep.channels.ops.tracing import open_tracing
     except ImportError:
-        raise ConfigError(f"{place}: traces need an extra. Run: pip install 'turnkeep[otel]'") from None
+        raise ConfigError(f"{place}: {missing_extra('Tracing', 'otel')}") from None
     return lambda runtime: open_tracing(runtime, otel.endpoint)
 
 

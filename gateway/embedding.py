@@ -9,16 +9,20 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from attrs import evolve
+
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.api.starting import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE, start_runtime
 from turnkeep.actors.channel import Channel
 from turnkeep.actors.models.choice import choose_model, keys_of
 from turnkeep.actors.models.contract import Model
 from turnkeep.actors.processes.commands import open_commands
-from turnkeep.actors.recipe import DEFAULT_BUILTINS, make_agent
+from turnkeep.actors.recipe import DEFAULT_BUILTINS, known_names, make_agent
 from turnkeep.actors.secrets import Secrets, passwords_in
 from turnkeep.actors.settings import Settings
 from turnkeep.actors.tools.contract import Policy, Tool
+from turnkeep.actors.tools.mcp import McpServer, open_mcp
+from turnkeep.actors.tools.policy import PolicyAudit
 from turnkeep.actors.workspaces import OUTPUT_FOLDER
 from turnkeep.plugins.loading import load_plugin
 from turnkeep.storage.contract import Store
@@ -36,6 +40,7 @@ async def open_runtime(
     instructions: str = "",
     tools: Sequence[Tool | Callable[..., Any]] = (),
     builtin_tools: Sequence[str] = DEFAULT_BUILTINS,
+    mcp: Mapping[str, McpServer] | None = None,
     policy: Mapping[str, Policy] | None = None,
     hooks: Sequence[Callable[..., Any]] = (),
     plugins: Sequence[str | os.PathLike[str] | ModuleType] = (),
@@ -73,9 +78,12 @@ async def open_runtime(
             hooks=[*hooks, *(hook for plugin in loaded for hook in plugin.hooks)],
             settings=settings or Settings(),
         )
+        agent = evolve(agent, changing_tools=lambda: mcp_tools())
+        audit = PolicyAudit({"policy": agent.policy}, known_names(agent))
         async with (
             open_store(store) if isinstance(store, str | os.PathLike) else nullcontext(store) as opened,
             open_commands(output_folder=folder / OUTPUT_FOLDER, secrets=secrets) as commands,
+            open_mcp(mcp or {}, commands=commands, secrets=secrets, audit=audit) as mcp_tools,
             start_runtime(
                 opened,
                 lambda key: agent,

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from turnkeep.storage.contract import Store, StoreError
+from turnkeep.storage.extras import missing_extra
 from turnkeep.storage.memory import MemoryStore
 
 Location = str | os.PathLike[str]
@@ -46,9 +47,7 @@ def require_psycopg() -> None:
     try:
         importlib.import_module("psycopg")
     except ImportError as error:
-        raise StoreError(
-            "A PostgreSQL store needs the postgres extra. Install it with: pip install 'turnkeep[postgres]'"
-        ) from error
+        raise StoreError(missing_extra("A PostgreSQL store", "postgres")) from error
 
 
 def sqlite_path(location: Location) -> str:

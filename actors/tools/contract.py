@@ -46,6 +46,13 @@ class Tool:
     """Holds unless the configuration says otherwise."""
     instructions: str = ""
     """Added to the agent's while this tool is offered. Tools that have the same text share one copy."""
+    original_name: str = ""
+    """Its name before that was changed to fit providers' rules."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """A policy can use any of these."""
+        return (self.spec.name, self.original_name) if self.original_name else (self.spec.name,)
 
 
 @frozen

@@ -12,6 +12,7 @@ from turnkeep.actors.models.contract import Model
 from turnkeep.actors.recipe import DEFAULT_BUILTINS
 from turnkeep.actors.settings import Settings
 from turnkeep.actors.tools.contract import Policy, Tool
+from turnkeep.actors.tools.mcp import McpServer
 from turnkeep.aio.blocks import Block
 from turnkeep.aio.bridge import open_bridge
 from turnkeep.aio.handles import Runtime
@@ -31,6 +32,7 @@ async def open_runtime(
     instructions: str = "",
     tools: Sequence[Tool | Callable[..., Any]] = (),
     builtin_tools: Sequence[str] = DEFAULT_BUILTINS,
+    mcp: Mapping[str, McpServer] | None = None,
     policy: Mapping[str, Policy] | None = None,
     hooks: Sequence[Callable[..., Any]] = (),
     plugins: Sequence[str | os.PathLike[str] | ModuleType] = (),
@@ -62,6 +64,7 @@ async def open_runtime(
                 instructions=instructions,
                 tools=[host_tool(bridge, tool) for tool in tools],
                 builtin_tools=builtin_tools,
+                mcp=mcp,
                 policy=policy,
                 hooks=[host_function(bridge, hook) for hook in hooks],
                 channels=[host_channel(bridge, channel) for channel in channels],

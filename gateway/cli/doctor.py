@@ -53,7 +53,9 @@ async def _agents(config: Config, model_call: bool) -> list[Finding]:
     agent = assembly.agent_for("")
     tools, hooks = counted(len(agent.tools), "tool"), counted(len(agent.hooks), "hook")
     sound = Finding("configuration", "ok", f"The model is {agent.models[0].name}, with {tools} and {hooks}.")
-    return [sound, *await call_models(config, assembly)] if model_call else [sound]
+    mistakes = assembly.policy_audit.mistakes((), awaited=config.tables.mcp)
+    findings = [sound, *(Finding("configuration", "warning", mistake) for mistake in mistakes)]
+    return [*findings, *await call_models(config, assembly)] if model_call else findings
 
 
 def _surroundings(config: Config) -> Iterator[Finding]:

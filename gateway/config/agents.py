@@ -11,7 +11,7 @@ from attrs import evolve, frozen
 from turnkeep.actors.agent import Agent
 from turnkeep.actors.models.choice import IDLE_TIMEOUT, choose_model
 from turnkeep.actors.models.contract import Model
-from turnkeep.actors.recipe import ALL_BUILTINS, make_agent
+from turnkeep.actors.recipe import known_names, make_agent
 from turnkeep.actors.session.rules.subagents import CHILD
 from turnkeep.actors.settings import Settings
 from turnkeep.actors.tools.contract import Policy, Tool
@@ -35,7 +35,7 @@ class Overridden(Agent):
     """For a subagent, which may never do more than the session that started it."""
 
     def policy_for(self, tool: Tool) -> Policy:
-        inherited = Tool(tool.spec, tool.invoke, policy=self.beneath.policy_for(tool))
+        inherited = evolve(tool, policy=self.beneath.policy_for(tool))
         own = super().policy_for(inherited)
         return max(own, self.parent.policy_for(tool), key=STRICTNESS.index) if self.parent else own
 
@@ -160,8 +160,11 @@ def _settings(tables: Tables, model: ModelTable) -> Settings:
 
 
 def _check_policy(config: Config, agent: Agent, policy: Mapping[str, Policy], path: str) -> None:
-    """A misspelt name would leave the tool that was meant without its restriction."""
-    known = dict.fromkeys((*ALL_BUILTINS, *(tool.spec.name for tool in agent.tools)))
+    """A misspelt name would leave the tool that was meant without its restriction.
+
+    Patterns and the names of MCP tools are left to a `PolicyAudit`.
+    """
+    known = known_names(agent)
     for name in policy:
         from_mcp = config.tables.mcp and "__" in name
         if name not in known and not from_mcp and not set(name) & set("*?["):

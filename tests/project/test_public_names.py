@@ -5,9 +5,9 @@ from importlib import import_module
 import pytest
 
 PROMISED = {
-    "turnkeep": """Channel DeliveryDelayed DeliveryRefused Delta File Image Message Model ModelError
-        ModelReply ModelRequest Outcome Refused Reply Route Runtime Session Settings StoreError Text
-        Thinking ToolCall ToolContext ToolError ToolOutput Turn Usage choose_model open_runtime tool""",
+    "turnkeep": """Channel DeliveryDelayed DeliveryRefused Delta File Image McpServer Message Model
+        ModelError ModelReply ModelRequest Outcome Refused Reply Route Runtime Session Settings StoreError
+        Text Thinking ToolCall ToolContext ToolError ToolOutput Turn Usage choose_model open_runtime tool""",
     "turnkeep.aio": "Channel Runtime Session Turn Watcher open_runtime",
     "turnkeep.client": "Client Session Turn connect events methods records results",
     "turnkeep.telegram": "TelegramChannel TelegramSettings",

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
-from importlib.util import find_spec
 
 import trio
 
@@ -11,7 +10,8 @@ from turnkeep.actors.background import background
 from turnkeep.actors.processes.commands import ShellCommands
 from turnkeep.actors.secrets import Secrets
 from turnkeep.actors.tools.contract import Tool
-from turnkeep.actors.tools.mcp.settings import McpServer, McpSetupError, with_variables
+from turnkeep.actors.tools.mcp.settings import McpServer, McpSetupError, prepared
+from turnkeep.actors.tools.policy import PolicyAudit
 
 __all__ = ["McpServer", "McpSetupError", "open_mcp"]
 
@@ -22,24 +22,35 @@ OPENING_WAIT = 15.0
 
 @asynccontextmanager
 async def open_mcp(
-    servers: Mapping[str, McpServer], *, commands: ShellCommands, secrets: Secrets
+    servers: Mapping[str, McpServer],
+    *,
+    commands: ShellCommands,
+    secrets: Secrets,
+    audit: PolicyAudit | None = None,
 ) -> AsyncIterator[Callable[[], tuple[Tool, ...]]]:
     """Keep the servers connected within the block, and yield a function that gives their current tools.
 
     Opening waits a bounded time for each server's first answer. One that fails is logged and tried again, and
     its tools appear when it works. Leaving the block ends the stdio servers, even under cancellation.
+    `audit` reports at once, also if there is no server, and again whenever the tools change.
     """
-    if not servers:
+    ready = {name: prepared(name, server, secrets) for name, server in servers.items()}
+    audit = audit or PolicyAudit({}, ())
+    if not ready:
+        audit.report((), awaited=())
         yield lambda: ()
         return
 
-    if find_spec("mcp") is None:
-        raise McpSetupError("MCP servers need the `mcp` extra. Install it with: pip install 'turnkeep[mcp]'")
     from turnkeep.actors.tools.mcp.connection import Connection
 
+    def tools() -> tuple[Tool, ...]:
+        return tuple(tool for connection in connections for tool in connection.tools or ())
+
+    def on_change() -> None:
+        audit.report(tools(), awaited=[each.name for each in connections if each.tools is None])
+
     connections = [
-        Connection(name, with_variables(name, server, secrets), commands.keepers, secrets)
-        for name, server in servers.items()
+        Connection(name, server, commands.keepers, secrets, on_change) for name, server in ready.items()
     ]
 
     async with background() as nursery:
@@ -55,4 +66,5 @@ async def open_mcp(
                     "The MCP server %s has not answered yet. Going on without it.", connection.name
                 )
 
-        yield lambda: tuple(tool for connection in connections for tool in connection.tools)
+        on_change()
+        yield tools

@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, Literal
@@ -35,15 +35,18 @@ MOST_TOOLS = 1000
 
 
 class Connection:
-    def __init__(self, name: str, server: McpServer, keepers: Keepers, secrets: Secrets) -> None:
+    def __init__(
+        self, name: str, server: McpServer, keepers: Keepers, secrets: Secrets, on_change: Callable[[], None]
+    ) -> None:
         self.name = name
-        self.tools: tuple[Tool, ...] = ()
-        """Kept while the server is down, so that a restart changes no prompt and voids no approval."""
+        self.tools: tuple[Tool, ...] | None = None
+        """None until listed. Kept while the server is down: a restart changes no prompt or approval."""
         self.tried = trio.Event()
 
         self._server = server
         self._keepers = keepers
         self._secrets = secrets
+        self._on_change = on_change
         self._client: Client | None = None
         self._connected = trio.Event()
         self._check_now = trio.Event()
@@ -167,9 +170,11 @@ class Connection:
                 partial(self._invoke, name),
                 is_repeatable(tool),
                 self._server.policy,
+                original_name=f"{self.name}__{name}",
             )
             for name, tool in sorted(listed.items())
         )
+        self._on_change()
 
     async def _invoke(self, name: str, arguments: Mapping[str, Any], context: ToolContext) -> object:
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:

@@ -2,12 +2,14 @@
 
 import os
 import re
+from importlib.util import find_spec
 from typing import get_args
 
 from attrs import evolve, field, frozen
 
-from turnkeep.actors.secrets import SECRET_NAME, Secrets
+from turnkeep.actors.secrets import SECRET_NAME, Secrets, passwords_in
 from turnkeep.actors.tools.contract import Policy
+from turnkeep.storage.extras import missing_extra
 
 VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 
@@ -20,7 +22,7 @@ class McpSetupError(ValueError):
 class McpServer:
     """A program to start (`command`) or a streamable HTTP endpoint (`url`).
 
-    `${NAME}` in `args`, `env`, `url` or `headers` stands for a variable of the gateway's environment.
+    `${NAME}` in `args`, `env`, `url` or `headers` stands for a variable of this process's environment.
     """
 
     command: str = ""
@@ -45,12 +47,19 @@ class McpServer:
             raise McpSetupError("an MCP server's `url` starts with http:// or https://")
         if isinstance(self.args, str):
             raise McpSetupError('`args` is a list, such as ["--port", "1"]')
+        texts = (self.command, self.url, *self.args, *self.env.values(), *self.headers.values())
+        if not all(isinstance(text, str) for text in texts):
+            raise McpSetupError("`command`, `url` and the values in `args`, `env` and `headers` are text")
         if self.policy not in get_args(Policy):
             raise McpSetupError(f"`policy` is {self.policy!r}. Use 'allow', 'ask' or 'deny'")
 
 
-def with_variables(name: str, server: McpServer, secrets: Secrets) -> McpServer:
-    """Fill in `${NAME}`, and add to `secrets` each value whose name says that it is one."""
+def prepared(name: str, server: McpServer, secrets: Secrets) -> McpServer:
+    """Check that it can be used, fill in `${NAME}`, and add to `secrets` each value that is named as one."""
+    if not isinstance(server, McpServer):
+        raise TypeError(f"The MCP server {name} is a {type(server).__name__}. Give a turnkeep.McpServer.")
+    if find_spec("mcp") is None:
+        raise McpSetupError(missing_extra("An MCP server", "mcp"))
 
     def note(key: str, value: str) -> str:
         if SECRET_NAME.search(key):
@@ -67,10 +76,14 @@ def with_variables(name: str, server: McpServer, secrets: Secrets) -> McpServer:
     def fill(text: str) -> str:
         return VARIABLE.sub(look_up, text)
 
+    url = fill(server.url)
+    for password in passwords_in(url):
+        secrets.add(password)
+
     return evolve(
         server,
         args=tuple(map(fill, server.args)),
         env={key: note(key, fill(value)) for key, value in server.env.items()},
-        url=fill(server.url),
+        url=url,
         headers={key: note(key, fill(value).strip()) for key, value in server.headers.items()},
     )

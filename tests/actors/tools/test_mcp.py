@@ -289,7 +289,7 @@ async def test_a_missing_variable_or_extra_is_named(tmp_path, monkeypatch):
             pass
 
     monkeypatch.setitem(sys.modules, "mcp", None)
-    with pytest.raises(McpSetupError, match=re.escape("turnkeep[mcp]")):
+    with pytest.raises(McpSetupError, match=re.escape('pip install ".[mcp]"')):
         async with connected(tmp_path, stdio(tmp_path)):
             pass
 
@@ -303,6 +303,7 @@ async def test_a_missing_variable_or_extra_is_named(tmp_path, monkeypatch):
         {"url": "http://localhost", "env": {"A": "b"}},
         {"command": "x", "headers": {"A": "b"}},
         {"command": "x", "args": "-y"},
+        {"command": "x", "args": ["--port", 1]},
         {"command": "x", "policy": "maybe"},
     ],
 )

@@ -99,4 +99,4 @@ async def test_no_error_shows_the_password(postgres_url, password, cause):
 async def test_without_the_extra_the_error_says_what_to_install(postgres_url, monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
 
-    assert "turnkeep[postgres]" in await refusal(postgres_url)
+    assert 'pip install ".[postgres]"' in await refusal(postgres_url)
