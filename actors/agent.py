@@ -39,8 +39,11 @@ class Agent:
     def hooks_for(self, event: HookName) -> list[Hook]:
         return [hook for hook in self.hooks if hook.event == event]
 
+    def workspace_path(self, key: str) -> Path:
+        return self.workspace if self.shared_workspace else self.workspace / folder_name(key)
+
     def workspace_of(self, key: str) -> Path:
         """A session's folder, made on first use."""
-        folder = self.workspace if self.shared_workspace else self.workspace / folder_name(key)
+        folder = self.workspace_path(key)
         folder.mkdir(parents=True, exist_ok=True)
         return folder

@@ -120,10 +120,16 @@ class Message(Entry):
 
     imported: dict[str, Any] | None = None
     """For a message from a transcript: its identity there, and the fields that have no place above."""
+    earlier: str = ""
+    """For a reply or a notice: what the model wrote for the user earlier in the run, beside tool calls."""
 
     @property
     def text(self) -> str:
         return "\n".join([block.text for block in self.content if isinstance(block, Text)])
+
+    @property
+    def full_text(self) -> str:
+        return "\n\n".join(filter(None, (self.earlier, self.text)))
 
     @property
     def calls(self) -> tuple[ToolCall, ...]:

@@ -66,7 +66,7 @@ async def reply(session: turnkeep.aio.Session, turn: turnkeep.aio.Turn) -> Async
                     break
 
     outcome = await turn.wait()
-    yield server_sent(outcome.status, text=outcome.text)
+    yield server_sent(outcome.status, text=outcome.full_text)
 
 
 def server_sent(event: str, **data: object) -> str:

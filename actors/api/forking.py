@@ -9,7 +9,7 @@ from turnkeep.actors.conversation import Message
 from turnkeep.actors.journal import erased_through
 from turnkeep.actors.refusal import Refused
 from turnkeep.actors.session.draft import derive_id
-from turnkeep.actors.session.entries import Compacted, Trimmed, Undone
+from turnkeep.actors.session.entries import Compacted, Edit, Trimmed, Undone, Withheld
 from turnkeep.actors.session.requests import Append, Appendable
 from turnkeep.actors.session.state import State
 
@@ -31,7 +31,7 @@ async def fork(core: Core, source: str, target: str, turn_id: str | None, id: st
     copied_through, last = map(int, progress) if resuming else (0, last)
     copier = _Copier(core, target, state, name, last)
     async for entry in core.journal.entries(source, after=first - 1, through=last):
-        if isinstance(entry, Message | Compacted | Trimmed | Undone):
+        if isinstance(entry, Message | Edit):
             await copier.add(entry, copied=entry.seq <= copied_through)
     await copier.flush(last)
 
@@ -72,7 +72,7 @@ class _Copier:
         self._old_numbers: list[int] = []
         self._waiting: list[Appendable] = []
 
-    async def add(self, entry: Message | Compacted | Trimmed | Undone, *, copied: bool) -> None:
+    async def add(self, entry: Message | Edit, *, copied: bool) -> None:
         self._old_numbers.append(entry.seq)
         if copied:
             return
@@ -85,6 +85,8 @@ class _Copier:
                 self._waiting.append(evolve(entry, keep_from=self._renumbered(entry.keep_from - 1) + 1))
             case Trimmed():
                 self._waiting.append(evolve(entry, through=self._renumbered(entry.through)))
+            case Withheld():
+                self._waiting.append(evolve(entry, seqs=tuple(map(self._renumbered, entry.seqs))))
             case Undone():
                 self._waiting.append(entry)
 

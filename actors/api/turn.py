@@ -24,6 +24,11 @@ class Outcome:
     message: Message | None = field(default=None, repr=False, eq=False)
     """The same as a message of history, unless that has been erased."""
 
+    @property
+    def full_text(self) -> str:
+        """`text`, after whatever the model wrote for the user between its tool calls."""
+        return self.message.full_text if self.message else self.text
+
 
 @frozen
 class Turn:
@@ -49,7 +54,7 @@ class Turn:
                         await waiter.done.wait()
 
             if waiter.message and waiter.message.status:
-                return Outcome(waiter.message.status, waiter.message.text, waiter.message)
+                return Outcome(waiter.message.status, _last_words(waiter.message), waiter.message)
             if outcome:
                 return outcome
 
@@ -69,4 +74,8 @@ class Turn:
 
         seq, status = settlement
         message = await core.journal.message(key, seq) if seq > erased_through(state) else None
-        return Outcome(status, message.text if message else ERASED, message)
+        return Outcome(status, _last_words(message) if message else ERASED, message)
+
+
+def _last_words(message: Message) -> str:
+    return message.text or message.earlier

@@ -12,6 +12,8 @@ IMAGE_TOKENS = 1_500
 BASE64_IN_A_DOCUMENT_TOKEN = 40
 MOST_DOCUMENT_TOKENS = 20_000
 
+WITHHELD = "[This content was withheld. Do not try to get it again.]"
+
 
 def tokens_in(message: Message) -> int:
     """An estimate. When it is too low, the provider's overflow error corrects it."""
@@ -62,6 +64,12 @@ def excerpt(message: Message, limit: int, *, attachments: bool = True) -> Messag
         blocks = [*before, Text(cut(message.text, limit, advice)), *after]
 
     return message if tuple(blocks) == message.content else evolve(message, content=tuple(blocks))
+
+
+def placeholder(message: Message) -> Message:
+    """Nothing of its content. Calls keep their ids and names, so that their results still pair up."""
+    calls = [ToolCall(call.id, call.name, "{}") for call in message.calls]
+    return evolve(message, content=(Text(WITHHELD), *calls), quote="", sender="", earlier="")
 
 
 def _shrunk(block: Block, limit: int) -> Block:

@@ -17,7 +17,7 @@ class LiveView:
         self._key = key
         self._context_window = context_window
         self._state = state
-        self._view = View(context_window)
+        self._view = View(key, context_window)
         self._seq = state.view_from - 1
 
     def committed(self, state: State, entries: Sequence[Entry]) -> None:
@@ -25,7 +25,7 @@ class LiveView:
         self._state = state
 
         if self._seq < state.view_from - 1:
-            self._view = View(self._context_window)
+            self._view = View(self._key, self._context_window)
             self._seq = state.view_from - 1
         elif in_step and len(entries) <= FOLDED_AT_ONCE:
             for entry in entries:

@@ -4,11 +4,15 @@ It is in the order of the log, with one exception. An import tells of earlier ti
 run goes before that run, and never between a call and its result.
 """
 
+from collections.abc import Sequence
+from copy import copy
+
 from turnkeep.actors import limits
-from turnkeep.actors.context.excerpts import CHARACTERS_IN_A_TOKEN, excerpt, tokens_in
+from turnkeep.actors.context.attachments import attachments_of, note_on
+from turnkeep.actors.context.excerpts import CHARACTERS_IN_A_TOKEN, excerpt, placeholder, tokens_in
 from turnkeep.actors.context.snapshot import Snapshot
 from turnkeep.actors.conversation import Entry, Message, Text
-from turnkeep.actors.session.entries import Compacted, Opened, Trimmed, Undone
+from turnkeep.actors.session.entries import Compacted, Edit, Opened, Trimmed, Undone, Withheld
 
 SUMMARY_HEADING = "A summary of the earlier conversation. The `recall` tool finds the originals.\n"
 
@@ -16,11 +20,16 @@ SUMMARY_HEADING = "A summary of the earlier conversation. The `recall` tool find
 class View:
     """The messages in it never change, and its list changes in place only from the open run's start on."""
 
-    def __init__(self, context_window: int) -> None:
+    def __init__(self, key: str, context_window: int) -> None:
         self.messages: list[Message] = []
         self.tokens = 0
         self.in_run = 0
         """How many messages have come since the open run began."""
+        self.uncounted = 0
+        """By how much the provider's last count of tokens exceeded the estimate for the messages."""
+        self.unsaved: list[Message] = []
+        """Those whose attachments may not be in the workspace yet."""
+        self._key = key
         self._limit = context_window * CHARACTERS_IN_A_TOKEN // 2
         self._tool_limit = min(self._limit // 2, limits.TOOL_EXCERPT_CHARACTERS)
 
@@ -29,13 +38,25 @@ class View:
         before_run = len(self.messages) - self.in_run
         return Snapshot(self.messages, before_run, self.messages[before_run:])
 
+    def with_edits(self, edits: Sequence[Edit]) -> "View":
+        """As it would be if these were in the log."""
+        view = copy(self) if edits else self
+        for edit in edits:
+            view.fold(edit)
+        return view
+
     def fold(self, entry: Entry) -> None:
         match entry:
             case Message(hidden=False):
+                if entry.role == "user" and attachments_of(self._key, entry):
+                    self.unsaved.append(entry)
+                    self._add(note_on(self._key, entry))
+                if entry.usage and entry.imported is None:
+                    self.uncounted = entry.usage.total - entry.usage.output - self.tokens
                 self._add(excerpt(entry, self._tool_limit if entry.role == "tool" else self._limit))
-            case Compacted() | Trimmed() | Undone() | Opened():
+            case Compacted() | Trimmed() | Undone() | Withheld() | Opened():
                 self.messages = edited(self.messages, entry, self.in_run)
-                self.tokens = sum(map(tokens_in, self.messages))
+                self.tokens, self.uncounted = sum(map(tokens_in, self.messages)), 0
                 self.in_run = min(self.in_run, len(self.messages) - isinstance(entry, Compacted))
 
     def _add(self, message: Message) -> None:
@@ -51,9 +72,7 @@ class View:
             self.in_run += 1
 
 
-def edited(
-    messages: list[Message], entry: Compacted | Trimmed | Undone | Opened, in_run: int = 0
-) -> list[Message]:
+def edited(messages: list[Message], entry: Edit | Opened, in_run: int = 0) -> list[Message]:
     match entry:
         case Compacted():
             return [summary_message(entry.summary), *messages[_first_kept(messages, entry, in_run) :]]
@@ -61,6 +80,9 @@ def edited(
             return [_trimmed(message, entry) for message in messages]
         case Undone():
             return [message for message in messages if message.run != entry.run]
+        case Withheld():
+            seqs = set(entry.seqs)
+            return [placeholder(message) if message.seq in seqs else message for message in messages]
         case Opened():
             return []
 

@@ -56,6 +56,7 @@ async def _event_for(scope: Scope, pending: PendingHook) -> HookEvent:
     if pending.event == "turn_settled":
         message = await journal.message(scope.key, pending.first_seq)
         assert message and message.status, "an entry outlives the hooks that need it"
-        return SettledEvent(turn_id=pending.turn, status=message.status, text=message.text, **fields)
+        text = message.text or message.earlier
+        return SettledEvent(turn_id=pending.turn, status=message.status, text=text, **fields)
 
     return HookEvent(**fields)

@@ -5,59 +5,80 @@ from collections.abc import Callable
 import trio
 from attrs import astuple, evolve
 
-from turnkeep.actors.context.snapshot import Snapshot
-from turnkeep.actors.conversation import Block, Message, Text, ToolCall, Usage, is_well_formed
-from turnkeep.actors.effects.hooks import consult
-from turnkeep.actors.effects.scope import Scope, event_fields
-from turnkeep.actors.effects.vetting import vet
-from turnkeep.actors.feed import Delta
-from turnkeep.actors.hooks import ContextEvent
-from turnkeep.actors.logs import LONGEST_CAUSE
+from turnkeep.actors.context.budget import COMPACT_AT
+from turnkeep.actors.conversation import Block, Text, ToolCall, Usage, is_well_formed
+from turnkeep.actors.effects.attachments import save_attachments
+from turnkeep.actors.effects.objections import find_objection
+from turnkeep.actors.effects.prompt import Prompt, view_on_trial
+from turnkeep.actors.effects.reply_stream import ReplyStream
+from turnkeep.actors.effects.scope import Scope
+from turnkeep.actors.effects.vetting import vet_calls
+from turnkeep.actors.logs import LONGEST_CAUSE, log
 from turnkeep.actors.models.contract import Model, ModelError, ModelReply, ModelRequest
-from turnkeep.actors.secrets import Scrubber, Secrets
-from turnkeep.actors.session.draft import derive_id
+from turnkeep.actors.secrets import Secrets
 from turnkeep.actors.session.reports import ModelFailed, ModelReplied
 from turnkeep.actors.session.state import Run
 
-SUBAGENT_INSTRUCTIONS = (
-    "You are a subagent. The first message is a task from another agent, which gets only your last reply."
-)
-
-# Many words end as some secret starts. Without this, a model that pauses would show them cut short.
-SHOWN_EARLY = 2
+TOO_LONG = "The conversation does not fit the model's context window."
 
 
 async def call_model(scope: Scope, run: Run) -> ModelReplied | ModelFailed:
-    agent, secrets = scope.agent, scope.services.secrets
-    view = await scope.view.current()
-    tokens, messages = view.tokens, view.snapshot()
+    agent, health = scope.agent, scope.services.health
+    view = await view_on_trial(scope)
+    await save_attachments(scope, view)
 
-    if agent.settings.compaction and tokens > agent.settings.context_window:
-        return ModelFailed(
-            run.ticket, "overflow", "The conversation does not fit the model's context window."
-        )
+    tools, tokens = agent.current_tools(), view.tokens
+    prompt = Prompt(scope, tools)
+    if agent.settings.compaction and tokens > prompt.room(view.uncounted):
+        return ModelFailed(run.ticket, "overflow", TOO_LONG)
+    request = await prompt.request(run, view)
 
-    tools = agent.current_tools()
-    offered = [tool.spec for tool in tools.values() if agent.policy_for(tool) != "deny"]
-    request = ModelRequest(_instructions(scope), await _arrange(scope, run, messages), offered, scope.key)
-    model = agent.models[min(run.tries.model if run.tries else 0, len(agent.models) - 1)]
+    index = health.choose(agent.models, run.tries.model if run.tries else 0)
+    model = agent.models[index]
+    was_resting = health.rest_left(model) > 0
+    try:
+        reply = await _stream(scope, run, model, request)
+    except ModelError as error:
+        return await _failure(scope, run, index, request, error, was_resting=was_resting)
+    health.answered(model)
 
-    stream = _Stream(scope, run)
+    calls = await vet_calls(scope, run, tools, reply)
+    uncounted = reply.usage.total - reply.usage.output - tokens if reply.usage else 0
+    crowded = tokens > prompt.room(uncounted) * COMPACT_AT
+    return ModelReplied(run.ticket, model.name, _scrubbed(reply, scope.services.secrets), calls, crowded)
+
+
+async def _stream(scope: Scope, run: Run, model: Model, request: ModelRequest) -> ModelReply:
+    stream = ReplyStream(scope, run)
     try:
         reply = await complete(scope, model, request, stream.write)
         stream.write("", final=True)
-    except ModelError as error:
+        return reply
+    except ModelError:
         stream.withdraw()
-        return ModelFailed(
-            run.ticket, error.kind, secrets.scrub(str(error))[:LONGEST_CAUSE], error.retry_after
-        )
+        raise
     finally:
         stream.close()
 
-    reply = _scrubbed(reply, secrets)
-    requested = [block for block in reply.content if isinstance(block, ToolCall)]
-    calls = [await vet(scope, run, tools, index, call) for index, call in enumerate(requested)]
-    return ModelReplied(run.ticket, model.name, reply, tuple(calls), tokens)
+
+async def _failure(
+    scope: Scope, run: Run, index: int, request: ModelRequest, error: ModelError, *, was_resting: bool
+) -> ModelFailed:
+    agent, scrub = scope.agent, scope.services.secrets.scrub
+    model = agent.models[index]
+    if error.detail:
+        said = scrub(error.detail)[:LONGEST_CAUSE]
+        log.warning("Session %r: the server of %s said %r", scope.key, model.name, said)
+
+    failed = ModelFailed(run.ticket, error.kind, scrub(str(error))[:LONGEST_CAUSE], error.retry_after, index)
+    if index + 1 < len(agent.models):
+        patience = agent.settings.model_retries
+        rests = scope.services.health.failed(model, error, probe=was_resting, patience=patience)
+        return evolve(failed, rests=rests)
+    if error.objection:
+        seqs = await find_objection(request, lambda probe: complete(scope, model, probe, lambda text: None))
+        return evolve(failed, objected_to=seqs)
+    return failed
 
 
 async def complete(
@@ -87,28 +108,6 @@ def _can_be_stored(reply: object) -> bool:
     return all(map(is_well_formed, reply.content)) and all(isinstance(count, int) for count in counts)
 
 
-def _instructions(scope: Scope) -> str:
-    instructions = scope.agent.instructions
-    return f"{instructions}\n\n{SUBAGENT_INSTRUCTIONS}".strip() if scope.state.parent else instructions
-
-
-async def _arrange(scope: Scope, run: Run, messages: Snapshot) -> Snapshot:
-    """Put what varies just before the run's own messages, where it spoils the least of a prompt cache."""
-    additions = []
-    if scope.state.value != "null":
-        additions.append(_system("state", f"This session's saved state:\n{scope.state.value}"))
-    if scope.agent.hooks:
-        fields = event_fields(scope, derive_id(run.id, run.steps))
-        texts = await consult(scope, "before_model_call", ContextEvent(context=messages, **fields))
-        additions += [_system("context", text) for text in texts]
-
-    return messages.before_tail(additions) if additions else messages
-
-
-def _system(label: str, text: str) -> Message:
-    return Message("system", (Text(text),), label=label)
-
-
 def _scrubbed(reply: ModelReply, secrets: Secrets) -> ModelReply:
     content = tuple([scrub_block(block, secrets) for block in reply.content])
     return reply if content == reply.content else evolve(reply, content=content)
@@ -122,37 +121,3 @@ def scrub_block(block: Block, secrets: Secrets) -> Block:
             return evolve(block, arguments=clean)
         case _:
             return block
-
-
-class _Stream:
-    """Shows one attempt's text, in place of an earlier attempt's, and nothing once the attempt is over."""
-
-    def __init__(self, scope: Scope, run: Run) -> None:
-        self._scope = scope
-        self._run = run
-        self._replace = run.tries is not None
-        self._written = False
-        self._scrubber = Scrubber(scope.services.secrets, early=SHOWN_EARLY)
-        # A run that may choose silence shows nothing until it has chosen.
-        self._open = not run.may_be_silent
-
-    def write(self, text: str, *, final: bool = False) -> None:
-        if not isinstance(text, str):
-            raise TypeError(f"on_text takes text, not {type(text).__name__}")
-
-        text, run = self._scrubber.feed(text, final=final), self._scope.state.run
-        if text and self._open and run and run.ticket == self._run.ticket:
-            self._show(text, replace=self._replace and not self._written)
-            self._written = True
-
-    def withdraw(self) -> None:
-        if self._written:
-            self._show("", replace=True)
-
-    def close(self) -> None:
-        self._open = False
-
-    def _show(self, text: str, *, replace: bool) -> None:
-        self._scope.services.feed.show(
-            self._scope.key, Delta(self._run.turns[0].id, self._run.id, text, replace)
-        )

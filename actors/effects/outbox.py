@@ -59,7 +59,7 @@ async def _read_reply(scope: Scope, delivery: Delivery) -> Reply:
         id=derive_id(scope.key, delivery.seq, delivery.route.channel, delivery.route.address),
         session_key=scope.key,
         route=delivery.route,
-        text=message.text,
+        text=message.full_text if delivery.with_earlier else message.text,
         files=tuple(
             block for result in results if result for block in result.content if isinstance(block, File)
         ),

@@ -6,6 +6,7 @@ import trio
 
 from turnkeep.actors import limits
 from turnkeep.actors.conversation import Text
+from turnkeep.actors.effects.attachments import erase_attachments
 from turnkeep.actors.effects.hooks import run_pending_hook
 from turnkeep.actors.effects.model import call_model
 from turnkeep.actors.effects.outbox import deliver, post
@@ -15,6 +16,7 @@ from turnkeep.actors.effects.tools import call_tool, run_command
 from turnkeep.actors.logs import describe, log_fault
 from turnkeep.actors.session import reports, state
 from turnkeep.actors.session.wanted import Effect
+from turnkeep.actors.tools.contract import ToolError
 from turnkeep.storage.contract import StoreUnavailable
 
 
@@ -107,8 +109,9 @@ async def _erase(scope: Scope, erasure: state.Erasure) -> None:
     """Runs until the rules take its ticket back."""
     try:
         await scope.services.commands.erase_output(scope.key, erasure.ended)
-    except OSError as error:
-        log_fault("Command output could not be erased", scope.key, error, scope.services.secrets)
+        await erase_attachments(scope, erasure.through)
+    except (OSError, ToolError) as error:
+        log_fault("Files could not be erased", scope.key, error, scope.services.secrets)
 
     while True:
         await scope.report_and_wait(reports.Erase(erasure.ticket))

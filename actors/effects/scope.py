@@ -10,6 +10,7 @@ from attrs import Factory, frozen
 from turnkeep.actors.agent import Agent
 from turnkeep.actors.channel import Channel
 from turnkeep.actors.context.live import LiveView
+from turnkeep.actors.effects.health import Health
 from turnkeep.actors.feed import Feed
 from turnkeep.actors.journal import Journal
 from turnkeep.actors.secrets import Secrets
@@ -32,6 +33,7 @@ class Services:
     clock: Callable[[], float]
     model_slots: trio.CapacityLimiter
     """First come, first served. A run holds one for one call, so a long run cannot crowd others out."""
+    health: Health = Factory(Health)
     alone: trio.Lock = Factory(trio.Lock)
     """Held by the one run that is resuming after two interruptions."""
 

@@ -12,6 +12,7 @@ from turnkeep.actors.context.view import View, edited
 from turnkeep.actors.conversation import Message, Text
 from turnkeep.actors.effects.hooks import consult
 from turnkeep.actors.effects.model import complete
+from turnkeep.actors.effects.prompt import Prompt, view_on_trial
 from turnkeep.actors.effects.scope import Scope, event_fields
 from turnkeep.actors.hooks import ContextEvent
 from turnkeep.actors.logs import describe, log
@@ -33,9 +34,9 @@ async def summarise(scope: Scope, summary: Summary) -> Summarised:
     if summary.cause == "rotation":
         return await _carry_over(scope, summary)
 
-    view = await scope.view.current()
+    view = await (view_on_trial(scope) if summary.cause == "overflow" else scope.view.current())
     messages, before = view.messages.copy(), view.tokens
-    target = int(scope.agent.settings.context_window * TARGET)
+    target = int(Prompt(scope, scope.agent.current_tools()).room(view.uncounted) * TARGET)
     if summary.cause != "ahead":
         # The view is known to be too large, whatever the estimate says.
         target = min(target, before // 2) >> summary.squeeze
@@ -68,7 +69,7 @@ async def _condense(scope: Scope, summary: Summary, messages: Sequence[Message],
 async def _carry_over(scope: Scope, summary: Summary) -> Summarised:
     """The digest is always there: a model's summary may leave out the very result that comes next."""
     window = scope.agent.settings.context_window
-    view = View(window)
+    view = View(scope.key, window)
     entries = scope.services.journal.entries(scope.key, after=summary.first_seq - 1, through=summary.last_seq)
     async for entry in entries:
         view.fold(entry)
@@ -106,7 +107,8 @@ async def _ask_model(scope: Scope, messages: Sequence[Message], tokens: int) -> 
     problem = "it took too long"
 
     with trio.move_on_after(min(limits.SUMMARY_SECONDS, scope.agent.settings.timeout / 4)):
-        for model in scope.agent.models:
+        *others, last = scope.agent.models
+        for model in [*(other for other in others if not scope.services.health.rest_left(other)), last]:
             try:
                 reply = await complete(scope, model, request, lambda text: None)
                 return secrets.scrub(Message("assistant", reply.content).text.strip())

@@ -10,10 +10,12 @@ from turnkeep.actors.effects.hooks import call_hook
 from turnkeep.actors.effects.scope import Scope, event_fields
 from turnkeep.actors.hooks import ToolEvent
 from turnkeep.actors.logs import describe, log_fault
+from turnkeep.actors.models.contract import ModelReply
 from turnkeep.actors.session.copies import evolve
 from turnkeep.actors.session.draft import derive_id
 from turnkeep.actors.session.phrases import preview
 from turnkeep.actors.session.reports import Vetted
+from turnkeep.actors.session.rules.calls import CUT_OFF
 from turnkeep.actors.session.state import Call, Run
 from turnkeep.actors.tools.contract import Tool, ToolError
 from turnkeep.storage.nesting import nests_deeper
@@ -21,16 +23,33 @@ from turnkeep.storage.nesting import nests_deeper
 _canonical = json.JSONEncoder(ensure_ascii=False).encode
 
 
-async def vet(scope: Scope, run: Run, tools: Mapping[str, Tool], index: int, request: ToolCall) -> Vetted:
+async def vet_calls(
+    scope: Scope, run: Run, tools: Mapping[str, Tool], reply: ModelReply
+) -> tuple[Vetted, ...]:
+    requested = [block for block in reply.content if isinstance(block, ToolCall)]
+    cut_off = reply.content[-1] if reply.truncated and requested else None
+    return tuple(
+        [
+            await _vet(scope, run, tools, index, request, is_cut_off=request is cut_off)
+            for index, request in enumerate(requested)
+        ]
+    )
+
+
+async def _vet(
+    scope: Scope, run: Run, tools: Mapping[str, Tool], index: int, request: ToolCall, *, is_cut_off: bool
+) -> Vetted:
     call = Call(derive_id(run.id, run.ticket, index), request.id, request.name, "{}")
     try:
+        if is_cut_off:
+            raise ToolError(CUT_OFF)
         if index >= limits.CALLS_IN_A_STEP:
             raise ToolError(
                 f"At most {limits.CALLS_IN_A_STEP} calls can be made at once. This one was not run."
             )
-
         tool = allowed_tool(scope, tools, request.name)
         arguments = _parse(request.arguments)
+        _refuse_secrets(scope, arguments)
         if scope.agent.hooks:
             arguments = await _ask_hooks(scope, run, call, arguments)
     except ToolError as error:
@@ -62,6 +81,13 @@ def _parse(text: str) -> dict[str, Any]:
     return arguments
 
 
+def _refuse_secrets(scope: Scope, arguments: dict[str, Any]) -> None:
+    """Arguments are stored before the call runs. A secret cannot be, and a call never runs altered."""
+    secrets = scope.services.secrets
+    if secrets.values and secrets.scrub(text := _canonical(arguments)) != text:
+        raise ToolError("The arguments hold one of the gateway's secrets, so this call was not run.")
+
+
 async def _ask_hooks(scope: Scope, run: Run, call: Call, arguments: dict[str, Any]) -> dict[str, Any]:
     """A hook here may be a guard, so one that fails blocks the call."""
     secrets = scope.services.secrets
@@ -72,7 +98,8 @@ async def _ask_hooks(scope: Scope, run: Run, call: Call, arguments: dict[str, An
             changed = await call_hook(scope, hook, event)
             if changed is not None and not isinstance(changed, Mapping):
                 raise TypeError("return a dict of arguments or None, or raise ToolError to block the call")
-            arguments = _parse(secrets.scrub(_canonical(dict(arguments if changed is None else changed))))
+            arguments = _parse(_canonical(dict(arguments if changed is None else changed)))
+            _refuse_secrets(scope, arguments)
         except ToolError:
             raise
         except (Exception, SystemExit) as error:

@@ -1,6 +1,7 @@
 """What the runtime asks of a language model."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Literal, Protocol
 
 from attrs import frozen
@@ -16,6 +17,11 @@ class ToolSpec:
     description: str
     parameters: Mapping[str, Any]
     """A JSON Schema of type `object`."""
+
+    @cached_property
+    def size(self) -> int:
+        """About how many characters it adds to a request."""
+        return len(self.name) + len(self.description) + len(str(self.parameters))
 
 
 @frozen

@@ -6,7 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from turnkeep.actors.conversation import Block, Entry, Message, Text, ToolCall
-from turnkeep.actors.session.entries import KINDS
+from turnkeep.actors.session.entries import KINDS, Compacted, Trimmed
 from turnkeep.actors.session.requests import Appendable, Asked, Request
 from turnkeep.actors.session.state import State
 from turnkeep.storage.contract import Row
@@ -70,7 +70,7 @@ def _converter() -> "Converter":
     converter = Converter(omit_if_default=True, detailed_validation=False)
     converter.register_unstructure_hook_func(_is_json_already, lambda value: value)
     converter.register_structure_hook_func(_is_json_already, lambda value, _: value)
-    for union in (Block, Appendable, Request):
+    for union in (Block, Appendable, Compacted | Trimmed, Request):
         _tag_union(converter, union)
     return converter
 

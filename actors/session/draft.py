@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from attrs import Factory, define, evolve
 
 from turnkeep.actors.agent import Agent
 from turnkeep.actors.conversation import Block, Entry, Message, Role, Text
+from turnkeep.actors.models.contract import Model
 from turnkeep.actors.session.codec import dumps
 from turnkeep.actors.session.entries import Noted, NoteEvent, Queued
 from turnkeep.actors.session.state import Fields, OpenTurn, State
@@ -21,6 +23,8 @@ class Facts:
 
     key: str
     agent: Agent
+    rest_left: Callable[[Model], float] = lambda model: 0.0
+    """For how many more seconds a model that keeps failing is left alone."""
     marks: dict[str, str | None] = Factory(dict)
     entries: dict[int, Entry | None] = Factory(dict)
 
@@ -64,10 +68,10 @@ class Draft(Fields):
         self.entries.append(message)
         return message
 
-    def note(self, event: NoteEvent, text: str, *, started: float = 0.0) -> None:
+    def note(self, event: NoteEvent, text: str, *, started: float = 0.0, model: str = "") -> None:
         """Record something about the present run, if there is one."""
         turn, run = (self.run.turns[0].id, self.run.id) if self.run else ("", "")
-        self.append(Noted(event, text, turn, run, started))
+        self.append(Noted(event, text, turn, run, started, model))
 
     def new_ticket(self) -> int:
         self.tickets += 1

@@ -76,6 +76,17 @@ class Undone(Entry):
 
 
 @frozen
+class Withheld(Entry):
+    """From here on, the model reads a placeholder in place of each of these messages."""
+
+    seqs: tuple[int, ...]
+
+
+Edit = Compacted | Trimmed | Undone | Withheld
+"""The entries that change what the model reads of earlier ones."""
+
+
+@frozen
 class Origin:
     """What a job was started for."""
 
@@ -114,6 +125,7 @@ KINDS: dict[type[Entry], str] = {
     Compacted: "compacted",
     Trimmed: "trimmed",
     Undone: "undone",
+    Withheld: "withheld",
     JobEnded: "job_ended",
     Foreign: "foreign",
 }

@@ -6,8 +6,6 @@ from turnkeep.actors import limits
 from turnkeep.actors.conversation import Message
 from turnkeep.actors.session.state import OpenTurn
 
-SILENCE = "NO_REPLY"
-
 
 def preview(text: str, length: int = limits.PREVIEW_CHARACTERS) -> str:
     """The start of a text, on one line."""

@@ -55,7 +55,8 @@ class ModelReplied:
     model: str
     reply: ModelReply
     calls: tuple[Vetted, ...]
-    context_tokens: int
+    crowded: bool = False
+    """The context is near enough to the window to compact it."""
 
 
 @frozen
@@ -64,6 +65,12 @@ class ModelFailed:
     kind: Failure | Literal["fault"]
     text: str
     retry_after: float | None = None
+    model: int | None = None
+    """Which of the agent's models was called, if one was."""
+    rests: bool = False
+    """It has failed so often that its fallback is to serve at once."""
+    objected_to: tuple[int, ...] = ()
+    """Messages without which the model does answer."""
 
 
 @frozen

@@ -10,13 +10,13 @@ from attrs import frozen
 from turnkeep.actors.channel import Route
 from turnkeep.actors.conversation import Block, Message
 from turnkeep.actors.hooks import ResetReason
-from turnkeep.actors.session.entries import Compacted, Foreign, JobStatus, Trimmed, Undone
+from turnkeep.actors.session.entries import Edit, Foreign, JobStatus
 from turnkeep.actors.settings import QueueMode
 
 Answer = dict[str, Any]
 Decision = Literal["allow-once", "allow-always", "deny"]
 Missed = Literal["once", "skip"]
-Appendable = Message | Compacted | Trimmed | Undone | Foreign
+Appendable = Message | Edit | Foreign
 
 
 @frozen

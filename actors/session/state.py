@@ -15,7 +15,7 @@ from attrs import define, frozen
 
 from turnkeep.actors.channel import Route
 from turnkeep.actors.hooks import HookName, ResetReason
-from turnkeep.actors.session.entries import JobKind, Origin
+from turnkeep.actors.session.entries import Compacted, JobKind, Origin, Trimmed
 from turnkeep.actors.session.requests import Approval, Missed, Request
 from turnkeep.actors.settings import QueueMode
 
@@ -62,6 +62,9 @@ class Tries:
     empty: int = 0
     overflows: int = 0
     retry_at: float = 0.0
+    edits: tuple[Compacted | Trimmed, ...] = ()
+    """A compaction after an overflow. It enters the log only if the model then answers."""
+    view_from: int = 0
 
 
 @frozen
@@ -95,6 +98,14 @@ class Run:
     admission: Admission | None = None
     files: tuple[int, ...] = ()
     """Tool results with files that go out with the reply."""
+    words: tuple[int, ...] = ()
+    """Messages in which the model wrote for the user, beside its tool calls."""
+    side_effects: tuple[str, ...] = ()
+    """The tools that have run, and are not safe to run again."""
+    failures: tuple[tuple[str, int], ...] = ()
+    """Since the last call that worked: a digest of each call that failed, and its step."""
+    stuck: str = ""
+    """Why the model is not to be asked again."""
 
     def deadline(self, timeout: float) -> float:
         """Infinite while the clock is stopped."""
@@ -103,6 +114,11 @@ class Run:
     @property
     def may_be_silent(self) -> bool:
         return all(turn.source != "user" for turn in self.turns)
+
+    @property
+    def holds_words(self) -> bool:
+        """A run that no user started sends nothing until it ends, because it may yet choose silence."""
+        return self.turns[0].source != "user"
 
 
 @frozen
@@ -144,6 +160,8 @@ class Delivery:
     resend: bool = False
     progress: str = ""
     problem: str = ""
+    with_earlier: bool = False
+    """The message's `earlier` words have not been sent, and go with it."""
 
 
 @frozen

@@ -142,9 +142,8 @@ class Actor:
 
     async def _decide_and_commit(self, letters: list[Letter]) -> None:
         host = self._host
-        batch = Batch(
-            host.store, Facts(self.key, self.agent), self.state, host.timing.clock(), not self._revision
-        )
+        facts = Facts(self.key, self.agent, self.services.health.rest_left)
+        batch = Batch(host.store, facts, self.state, host.timing.clock(), not self._revision)
         output, self._output, self._flush_at = self._output, {}, math.inf
         remote = await self._read_inbox(batch) if self._inbox_is_due else []
 

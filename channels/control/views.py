@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from attrs import asdict
+from attrs import asdict, evolve
 
 from turnkeep.actors.conversation import Block, Entry, File, Image, Message, Text, Thinking, ToolCall
 from turnkeep.actors.session import entries
@@ -35,6 +35,7 @@ def message(source: Message) -> records.Message:
         error=source.error,
         settles=list(source.settles),
         status=source.status,
+        earlier=source.earlier,
     )
 
 
@@ -43,7 +44,7 @@ def weight(shown: records.Entry) -> int:
     if isinstance(shown, records.Mark):
         return MESSAGE_OVERHEAD + len(shown.text) + (weight(shown.message) if shown.message else 0)
 
-    texts = [shown.text, shown.text, shown.quote]
+    texts = [shown.text, shown.text, shown.quote, shown.earlier]
     for block in shown.content:
         match block:
             case records.ThinkingBlock(thinking=text) | records.ToolCallBlock(arguments=text):
@@ -81,7 +82,8 @@ def entry(source: Entry) -> records.Entry:
     if isinstance(source, Message):
         return message(source)
 
-    kind: Any = entries.KINDS[type(source)]
+    # A client may refuse a kind that it does not know, so the list of kinds does not grow.
+    kind: Any = "trimmed" if isinstance(source, entries.Withheld) else entries.KINDS[type(source)]
     return records.Mark(
         kind=kind, seq=source.seq, generation=source.generation, at=source.at, **_details(source)
     )
@@ -92,7 +94,8 @@ def _details(source: Entry) -> dict[str, Any]:
         case entries.Queued(message=waiting):
             return {"message": message(waiting), "text": waiting.text, "turn_id": waiting.turn}
         case entries.Noted():
-            return {"event": source.event, "text": source.text, "turn_id": source.turn, "run": source.run}
+            event = None if source.event == "model_failed" else source.event
+            return {"event": event, "text": source.text, "turn_id": source.turn, "run": source.run}
         case entries.Opened():
             return {"reason": source.reason}
         case entries.Compacted():
@@ -106,6 +109,10 @@ def _details(source: Entry) -> dict[str, Any]:
 
 def ending(key: str, turn_id: str, settling: records.Message) -> events.Chat:
     status = settling.status
+    if settling.earlier and not settling.content:
+        settling = evolve(
+            settling, text=settling.earlier, content=[records.TextBlock(text=settling.earlier)], earlier=""
+        )
     return events.Chat(
         key=key,
         turn_id=turn_id,

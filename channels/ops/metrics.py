@@ -1,5 +1,6 @@
 """Prometheus metrics. They are served without a token, so they hold no session key and no text."""
 
+import json
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -75,12 +76,14 @@ class Metrics:
             calls.add(message.at - message.started)
 
     def render(self, connections: int) -> str:
+        resting = dict.fromkeys(self._core.writer().host.services.health.resting(), 1)
         families = [
             *(_family(name, "gauge", about, {"": value}) for name, about, value in self._gauges(connections)),
             *(
                 _family(name, "counter", about, {"": self._notes[event]})
                 for event, (name, about) in NOTES_COUNTED.items()
             ),
+            _family("model_resting", "gauge", "1 for a model that rests.", _labelled("model", resting)),
             _family("turns_total", "counter", "Turns settled.", _labelled("status", self._settled)),
             _family(
                 "tokens_total", "counter", "Tokens of runs' model calls.", _labelled("kind", self._tokens)
@@ -131,7 +134,7 @@ def measuring(core: Core) -> Iterator[Metrics]:
 
 
 def _labelled(label: str, counts: Mapping[str, int]) -> dict[str, float]:
-    return {f'{{{label}="{value}"}}': count for value, count in counts.items()}
+    return {f"{{{label}={json.dumps(value, ensure_ascii=False)}}}": count for value, count in counts.items()}
 
 
 def _family(name: str, kind: str, about: str, samples: Mapping[str, float]) -> str:

@@ -52,6 +52,7 @@ def _imported_once(seen: Evidence) -> Iterator[str]:
 def _valid_request(call: ModelCall, seen: Evidence) -> Iterator[str]:
     messages = call.request.messages
     own = [message for message in messages if message.seq and message.imported is None]
+    own = [message for message in own if message.label != "attachments"]
     if not messages:
         yield "the model was asked with no message"
     if len({message.generation for message in own}) > 1:

@@ -16,7 +16,8 @@ Address = tuple[str, str]
 def replies_arrive(seen: Evidence) -> Iterator[str]:
     by_content: dict[tuple[tuple[str, ...], str], list[Said]] = defaultdict(list)
     for said in seen.said:
-        by_content[said.message.settles, said.message.text].append(said)
+        for text in dict.fromkeys((said.message.text, said.message.full_text)):
+            by_content[said.message.settles, text].append(said)
 
     attempts: dict[tuple[Address, int], list[Sending]] = defaultdict(list)
     newest: dict[Address, int] = {}
@@ -94,7 +95,10 @@ def _repeat_is_right(sending: Sending, earlier: list[Sending], seq: int, seen: E
 def _owed_to(message: Message, seen: Evidence) -> set[Address]:
     """Where the senders of the turns that a message settles wait. A resend's other route does not count."""
     addresses = set()
-    for turn in message.settles if message.content else ():
+    turns = message.settles if message.content else ()
+    if message.calls and message.text.strip():
+        turns = (message.turn,)
+    for turn in turns:
         routes = {send.route and _address(send.route) for send in seen.sends.get(turn, ())}
         if len(routes) == 1 and (address := routes.pop()) and address[0] in seen.channels:
             addresses.add(address)

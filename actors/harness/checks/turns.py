@@ -1,5 +1,6 @@
 """Guarantees 1 and 2: accepted means stored, and never silent."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -95,7 +96,7 @@ def _says_something(question: Message, answer: Message) -> Iterator[str]:
         return
 
     name = " ".join(question.text[:NAMED_BY].split())
-    if not answer.text.strip():
+    if not answer.full_text.strip():
         yield f"message {question.turn} was settled by #{answer.seq}, which says nothing"
     elif answer.status != "answered" and answer.label != "command" and name not in answer.text:
         yield f"the notice #{answer.seq} does not name message {question.turn}"
@@ -121,4 +122,7 @@ def _replies_are_their_own(seen: Evidence) -> Iterator[str]:
 def _is_copy(stored: Message, reply: Message, seen: Evidence) -> bool:
     if [call.id for call in stored.calls] != [call.id for call in reply.calls]:
         return False
+    lines = seen.secrets.scrub(reply.text).splitlines()
+    if any(re.search(r"no\W?_?reply", line, re.IGNORECASE) for line in lines):
+        return stored.text.split("\n")[0] in "\n".join(lines)
     return not stored.content or stored.text.startswith(seen.secrets.scrub(reply.text))

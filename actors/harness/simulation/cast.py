@@ -86,8 +86,11 @@ class Cast:
             return ("summary", [stall(2), "summary"], ModelError("Overloaded."), stall())[self._count % 4]
 
         prompt = prompt_of(request)
-        if prompt.role != "user":
-            return (answer, [stall(1), answer], "NO_REPLY")[self._count % 3 if prompt.turn else 0]
+        if any("taboo:" in message.text for message in request.messages):
+            return ModelError("The content filter objects.", "refused", objection=True)
+        if prompt.role != "user" or not prompt.text.startswith("m"):
+            moves = (answer, [stall(1), answer], "NO_REPLY", _step("narrate", 0, answer), None)
+            return moves[self._count % len(moves) if prompt.turn else 0]
 
         name, *moves = prompt.text.split()
         made = self._calls[request.session_key, name]
@@ -131,6 +134,8 @@ def _step(move: str, seconds: float, answer: str) -> object:
     match move:
         case "charge" | "lookup" | "guarded":
             return call(move, seconds=seconds)
+        case "narrate":
+            return [answer, call("lookup", seconds=seconds)]
         case "both":
             return [call("charge", seconds=seconds), call("lookup", seconds=1), call("guarded", seconds=0)]
         case "exec" | "job":
@@ -149,6 +154,8 @@ def _step(move: str, seconds: float, answer: str) -> object:
             return ModelError("The prompt is too long.", "overflow")
         case "empty":
             return wait
+        case "token":
+            return [wait, "**NO_REPLY**"]
         case "bug":
             return Staged()
         case "hang":

@@ -16,8 +16,8 @@ from turnkeep.actors.settings import QUEUE_MODES
 
 Choice = TypeVar("Choice")
 
-WORK = ("charge", "lookup", "guarded", "both", "exec", "job", "spawn", "remind", "think")
-PROVIDER_FAULTS = ("busy", "cut", "refuse", "overflow", "empty", "bug", "hang", "nonsense")
+WORK = ("charge", "lookup", "guarded", "both", "exec", "job", "spawn", "remind", "think", "narrate")
+PROVIDER_FAULTS = ("busy", "cut", "refuse", "overflow", "empty", "bug", "hang", "nonsense", "taboo", "token")
 KILLERS = ("poison", "halt")
 COMMANDS = ("/stop", "/new", "/reset", "/compact", "/undo", "/status", "/approve", "/deny", "/queue steer")
 OPERATIONS = ("commit",) * 7 + (

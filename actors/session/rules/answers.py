@@ -49,7 +49,7 @@ def answer(draft: Draft, asked: Asked) -> Answer:
         draft.deleted = False
 
     # Stopping a session that has never existed should not create it.
-    if draft.updated or isinstance(request, REVIVING) or draft.entries:
+    if draft.updated or not isinstance(request, requests.Abort | requests.Dismiss):
         draft.remember(mark, result)
     return result
 

@@ -81,7 +81,7 @@ def _decide(draft: Draft, call: Call, request: Resolve) -> None:
         calls.finish(draft, call, "The user denied this call. It was not run.", error=True)
         return
 
-    calls.change(draft, call, evolve(call, approval_expires=0.0))
+    calls.change(draft, call, evolve(call, approval_expires=0.0, since=draft.now))
     if request.decision == "allow-always" and call.tool not in draft.allowed_tools:
         draft.allowed_tools += (call.tool,)
 

@@ -5,10 +5,16 @@ import json
 from turnkeep.actors import limits
 from turnkeep.actors.conversation import Block, File
 from turnkeep.actors.session.copies import evolve
-from turnkeep.actors.session.draft import Draft, replaced, without
+from turnkeep.actors.session.draft import Draft, derive_id, replaced, without
 from turnkeep.actors.session.phrases import preview
 from turnkeep.actors.session.reports import Emitted
 from turnkeep.actors.session.state import Call, Run
+
+CUT_OFF = (
+    "Your reply reached the output limit in the middle of this call, so it was not run. "
+    "Do the work in several smaller calls."
+)
+CUT_OFF_FOR_USER = "was cut off at its output limit (max_output_tokens)"
 
 
 def current_run(draft: Draft) -> Run:
@@ -49,7 +55,24 @@ def finish(draft: Draft, call: Call, content: str | tuple[Block, ...], *, error:
 
     has_files = any(isinstance(block, File) for block in result.content)
     files = (*run.files, result.seq) if has_files else run.files
-    draft.run = evolve(run, calls=without(run.calls, call), files=files)
+    is_new_effect = call.ticket and not call.repeatable and call.tool not in run.side_effects
+    side_effects = (*run.side_effects, call.tool) if is_new_effect else run.side_effects
+    failures = _with_failure(run, call, result.text) if error else ()
+    draft.run = evolve(
+        run, calls=without(run.calls, call), files=files, side_effects=side_effects, failures=failures
+    )
+
+    if failures and sum(digest == failures[-1][0] for digest, _ in failures) >= limits.IDENTICAL_FAILURES:
+        why = CUT_OFF_FOR_USER if result.text == CUT_OFF else "failed in the same way"
+        stuck = f"the model's call of {preview(call.tool)} {why}, {limits.IDENTICAL_FAILURES} times."
+        draft.run = evolve(draft.run, stuck=stuck)
+
+
+def _with_failure(run: Run, call: Call, text: str) -> tuple[tuple[str, int], ...]:
+    """Equal calls in one step count once."""
+    failure = (derive_id(call.tool, call.arguments, text), run.steps)
+    earlier = tuple(other for other in run.failures if other != failure)
+    return (*earlier, failure)[-limits.CALLS_IN_A_STEP :]
 
 
 def emitted(draft: Draft, report: Emitted) -> None:

@@ -65,6 +65,11 @@ def _status(draft: Draft, turn: OpenTurn, words: list[str]) -> str:
     lines = [
         f"Generation {draft.generation}, {status.activity}.",
         f"Model: {draft.facts.agent.models[0].name}. Queue mode: {mode}.",
+        *(
+            f"{model.name} keeps failing. It rests for {duration(left)}, while its fallback serves."
+            for model in draft.facts.agent.models
+            if (left := draft.facts.rest_left(model))
+        ),
         *(f'"{open.text}" ({duration(draft.now - open.at)}): {open.why}' for open in status.turns[:10]),
     ]
     counts = {

@@ -3,12 +3,10 @@
 from turnkeep.actors.conversation import Status
 from turnkeep.actors.session.copies import evolve
 from turnkeep.actors.session.draft import Draft
+from turnkeep.actors.session.entries import Compacted, Trimmed
 from turnkeep.actors.session.reports import Summarised, SummaryFailed
 from turnkeep.actors.session.rules.settling import answer_command, give_notice
-from turnkeep.actors.session.state import OpenTurn, Summary
-
-AHEAD_OF_THE_LIMIT = 0.7
-"""The share of the context window at which compaction starts."""
+from turnkeep.actors.session.state import OpenTurn, Summary, Tries
 
 # Only the first attempt uses the model and the hooks. The others make a digest, which needs neither.
 ATTEMPTS = 3
@@ -18,10 +16,11 @@ def holds_up_runs(draft: Draft) -> bool:
     return draft.summary is not None and draft.summary.cause != "ahead"
 
 
-def look_ahead(draft: Draft, context_tokens: int) -> None:
-    settings = draft.settings
-    crowded = context_tokens > settings.context_window * AHEAD_OF_THE_LIMIT
-    if crowded and settings.compaction and draft.summary is None:
+def after_reply(draft: Draft, tries: Tries | None, *, crowded: bool) -> None:
+    """The model has answered, so a compaction that was on trial did help."""
+    if tries and tries.edits:
+        _commit(draft, tries.edits, tries.view_from)
+    elif crowded and draft.settings.compaction and draft.summary is None:
         draft.summary = Summary("ahead")
 
 
@@ -54,16 +53,32 @@ def summarised(draft: Draft, report: Summarised) -> None:
     draft.summary = None
     if report.carried:
         draft.say("system", report.carried, label="summary")
-    for entry in report.entries:
-        draft.append(entry)
-    if report.view_from:
-        move_view(draft, report.view_from)
+    if summary.cause != "overflow":
+        _commit(draft, report.entries, report.view_from)
+    elif (run := draft.run) and run.tries and run.tries.overflows:
+        edits, view_from = run.tries.edits + report.entries, report.view_from or run.tries.view_from
+        draft.run = evolve(run, tries=evolve(run.tries, edits=edits, view_from=view_from))
 
     if summary.turns and report.entries:
         sizes = f"about {report.tokens_before:,} to {report.tokens_after:,} tokens"
         answer_command(draft, summary.turns, f"Compacted the context from {sizes}.")
     elif summary.turns:
         answer_command(draft, summary.turns, "There is too little to compact.")
+
+
+def _commit(draft: Draft, edits: tuple[Compacted | Trimmed, ...], view_from: int) -> None:
+    if edits:
+        drop_trial(draft)
+    for edit in edits:
+        draft.append(edit)
+    if view_from:
+        move_view(draft, view_from)
+
+
+def drop_trial(draft: Draft) -> None:
+    """Another summary has entered the log, so the one on trial no longer fits the view."""
+    if (run := draft.run) and run.tries:
+        draft.run = evolve(run, tries=evolve(run.tries, edits=(), view_from=0))
 
 
 def move_view(draft: Draft, view_from: int) -> None:

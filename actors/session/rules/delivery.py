@@ -12,11 +12,18 @@ from turnkeep.actors.session.rules.backoff import backoff
 from turnkeep.actors.session.state import Delivery, Undeliverable
 
 
-def send(draft: Draft, message: Message, routes: Iterable[Route | None], files: tuple[int, ...] = ()) -> None:
+def send(
+    draft: Draft,
+    message: Message,
+    routes: Iterable[Route | None],
+    files: tuple[int, ...] = (),
+    *,
+    with_earlier: bool = False,
+) -> None:
     """Queue a message once for each address."""
     addresses = {(route.channel, route.address): route for route in routes if route}
     for route in addresses.values():
-        draft.outbox += (Delivery(message.seq, route, draft.now, files),)
+        draft.outbox += (Delivery(message.seq, route, draft.now, files, with_earlier=with_earlier),)
 
 
 def start(draft: Draft) -> None:

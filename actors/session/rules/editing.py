@@ -62,6 +62,7 @@ def append(draft: Draft, request: Append) -> Answer:
 
 
 def _follow_summary(draft: Draft, entry: Compacted) -> None:
+    compaction.drop_trial(draft)
     compaction.move_view(draft, min(entry.keep_from, draft.overlapped_run or draft.seq))
     if draft.summary and draft.summary.cause != "rotation":
         compaction.interrupt(draft, counted=False)

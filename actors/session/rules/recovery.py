@@ -27,6 +27,7 @@ def woke(draft: Draft, report: Woke) -> None:
     resuming = was_working or draft.suspended or (run is not None and run.clock_started != 0)
 
     draft.suspended = False
+    last_moved = _last_moved(run) if run else 0.0
     _interrupt(draft, counted=True, at=min(draft.updated, draft.now))
     if draft.run and was_working:
         _count_interruption(draft, draft.run, report)
@@ -34,7 +35,7 @@ def woke(draft: Draft, report: Woke) -> None:
         runs.end(
             draft, "failed", "the gateway keeps being stopped during its tool calls. One may be the cause."
         )
-    _drop_old_turns(draft)
+    _drop_old_turns(draft, last_moved)
 
     if draft.run and draft.run.interruptions >= limits.ALONE_AFTER_INTERRUPTIONS:
         draft.run = evolve(draft.run, admission=Admission())
@@ -92,15 +93,19 @@ def _count_interruption(draft: Draft, run: Run, report: Woke) -> None:
         runs.end(draft, "failed", f"it was interrupted {run.interruptions} times, so it is not tried again.")
 
 
-def _drop_old_turns(draft: Draft) -> None:
-    age = draft.settings.max_turn_age
-    cause = f"it is more than {duration(age)} old, so it was not resumed. Send it again if it still matters."
-    run = draft.run
+def _last_moved(run: Run) -> float:
+    """The time for which a call may wait for its approval does not age a run."""
+    of_calls = [max(call.since, call.approval_expires) for call in run.calls]
+    return max(run.turns[-1].at, run.since, *of_calls)
 
-    # A run that waits for an approval is not stale: the approval has its own expiry.
-    asking = run is not None and any(call.approval_expires > draft.now - age for call in run.calls)
-    if run and draft.now - run.turns[-1].at > age and not asking:
-        runs.end(draft, "failed", cause)
+
+def _drop_old_turns(draft: Draft, last_moved: float) -> None:
+    age = draft.settings.max_turn_age
+    stale = f"it is more than {duration(age)} old, so it was not resumed."
+    cause = f"{stale} Send it again if it still matters."
+
+    if draft.run and draft.now - last_moved > age:
+        runs.end(draft, "failed", stale if draft.run.steps else cause)
     if not draft.run:
         queue.drop(draft, [turn for turn in draft.queue if draft.now - turn.at > age], "failed", cause)
 

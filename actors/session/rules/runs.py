@@ -1,21 +1,25 @@
 """A run: ask the model, run the calls that it makes, and ask again, until it answers or a limit is met."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from turnkeep.actors import limits
-from turnkeep.actors.conversation import Status, Text
+from turnkeep.actors.conversation import Block, Message, Status, Text
 from turnkeep.actors.session.copies import evolve
 from turnkeep.actors.session.draft import Draft
-from turnkeep.actors.session.phrases import SILENCE, duration
+from turnkeep.actors.session.entries import Withheld
+from turnkeep.actors.session.phrases import duration
 from turnkeep.actors.session.reports import ModelFailed, ModelReplied, Vetted
 from turnkeep.actors.session.requests import Approval
-from turnkeep.actors.session.rules import approvals, calls, compaction, hooks, queue
+from turnkeep.actors.session.rules import approvals, calls, compaction, delivery, hooks, queue
 from turnkeep.actors.session.rules.backoff import backoff
 from turnkeep.actors.session.rules.calls import current_run
 from turnkeep.actors.session.rules.settling import give_notice, settle
+from turnkeep.actors.session.silence import spoken
 from turnkeep.actors.session.state import Admission, OpenTurn, Run, Tries
 
 TRUNCATED = Text("[The reply was cut off at the model's output limit.]")
+RAISE_IT = "Raise max_output_tokens, or ask for less."
 
 
 def advance(draft: Draft) -> None:
@@ -73,7 +77,9 @@ def _move_on(draft: Draft, run: Run) -> None:
 
 def _ask_model(draft: Draft, run: Run) -> None:
     settings = draft.settings
-    if run.steps >= settings.max_steps:
+    if run.stuck:
+        end(draft, "failed", run.stuck)
+    elif run.steps >= settings.max_steps:
         end(draft, "failed", f"the run reached its limit of {settings.max_steps} steps.")
     elif settings.token_budget is not None and run.tokens >= settings.token_budget:
         end(draft, "failed", f"the run used up its budget of {settings.token_budget:,} tokens.")
@@ -89,29 +95,69 @@ def model_replied(draft: Draft, report: ModelReplied) -> None:
         return
 
     reply = report.reply
-    tokens = run.tokens + (reply.usage.total if reply.usage else 0)
-    text = "".join([block.text for block in reply.content if isinstance(block, Text)]).strip()
-    fields = {"run": run.id, "started": run.since, "model": report.model, "usage": reply.usage}
-    compaction.look_ahead(draft, report.context_tokens)
+    compaction.after_reply(draft, run.tries, crowded=report.crowded)
+    run = draft.run = evolve(
+        current_run(draft), tokens=run.tokens + (reply.usage.total if reply.usage else 0)
+    )
 
+    content = spoken(reply.content)
+    fields = {"run": run.id, "started": run.since, "model": report.model, "usage": reply.usage}
     if report.calls:
-        draft.say("assistant", reply.content, turn=run.turns[0].id, **fields)
-        opened = tuple([vetted.call for vetted in report.calls])
-        draft.run = evolve(run, ticket=0, tries=None, steps=run.steps + 1, tokens=tokens, calls=opened)
-        for vetted in report.calls:
-            _apply_verdict(draft, vetted)
-    elif run.may_be_silent and text in ("", SILENCE):
-        _close(draft, run)
-        settle(draft, run.turns, "answered", "assistant", (), files=run.files, label="silent", **fields)
-    elif text:
-        _close(draft, run)
-        content = (*reply.content, TRUNCATED) if reply.truncated else reply.content
-        settle(draft, run.turns, "answered", "assistant", content, files=run.files, **fields)
-    elif run.tries and run.tries.empty:
+        _open_calls(draft, run, report.calls, draft.say("assistant", content, turn=run.turns[0].id, **fields))
+        return
+
+    text, words = _text_of(content), _words_so_far(draft, run)
+    chose_silence = not text and content != reply.content
+    has_tried_again = run.tries is not None and run.tries.empty > 0
+
+    if text and [text] != words[-1:]:
+        _answer(draft, (*content, TRUNCATED) if reply.truncated else content, words, fields)
+    elif chose_silence and run.may_be_silent:
+        _answer(draft, (), [], fields)
+    elif reply.truncated and not text:
+        spent = f" of {reply.usage.output:,} tokens" if reply.usage and reply.usage.output else ""
+        end(draft, "failed", f"the model used up its output limit{spent} before it answered. {RAISE_IT}")
+    elif words and (text or chose_silence or has_tried_again):
+        _answer(draft, (), words, fields)
+    elif has_tried_again:
         end(draft, "failed", "the model returned an empty reply, twice.")
     else:
-        draft.run = evolve(run, tokens=tokens)
-        _retry(draft, evolve(run.tries or Tries(), empty=1), "The model returned an empty reply.")
+        _retry(
+            draft, evolve(run.tries or Tries(), empty=1), "The model returned an empty reply.", report.model
+        )
+
+
+def _open_calls(draft: Draft, run: Run, verdicts: tuple[Vetted, ...], message: Message) -> None:
+    words = (*run.words, message.seq) if message.text.strip() else run.words
+    if words != run.words and not run.holds_words:
+        delivery.send(draft, message, [turn.route for turn in run.turns])
+
+    opened = tuple([vetted.call for vetted in verdicts])
+    draft.run = evolve(run, ticket=0, tries=None, steps=run.steps + 1, calls=opened, words=words)
+    for vetted in verdicts:
+        _apply_verdict(draft, vetted)
+
+
+def _text_of(content: tuple[Block, ...]) -> str:
+    return "\n".join([block.text for block in content if isinstance(block, Text)]).strip()
+
+
+def _words_so_far(draft: Draft, run: Run) -> list[str]:
+    return [message.text.strip() for message in map(draft.message_at, run.words) if message]
+
+
+def _answer(draft: Draft, content: tuple[Block, ...], words: list[str], fields: dict[str, Any]) -> None:
+    run = current_run(draft)
+    _close(draft, run)
+    label = "" if content else "silent"
+    settle(
+        draft, run.turns, "answered", "assistant", content, label=label, **fields, **_leftovers(run, words)
+    )
+
+
+def _leftovers(run: Run, words: list[str]) -> dict[str, Any]:
+    """What goes out with the reply or the notice."""
+    return {"files": run.files, "earlier": "\n\n".join(words), "with_earlier": run.holds_words}
 
 
 def _apply_verdict(draft: Draft, vetted: Vetted) -> None:
@@ -129,39 +175,63 @@ def model_failed(draft: Draft, report: ModelFailed) -> None:
     if run is None or run.ticket != report.ticket:
         return
 
-    tries = run.tries or Tries()
-    settings = draft.settings
+    tries, settings, models = run.tries or Tries(), draft.settings, draft.facts.agent.models
+    if report.model is not None and report.model > tries.model:
+        tries = evolve(tries, model=report.model, failures=0)
+    name = "" if report.model is None else models[report.model].name
+
     wait = backoff(draft, tries.failures + 1, report.retry_after)
-    in_time = draft.now + wait < run.deadline(draft.settings.timeout)
+    worth_waiting = not report.rests and draft.now + wait < run.deadline(settings.timeout)
 
     if report.kind == "fault" and not run.faults:
         draft.run = evolve(run, faults=1)
-        _retry(draft, tries, report.text)
+        _retry(draft, tries, report.text, name)
     elif report.kind == "overflow" and settings.compaction and tries.overflows < limits.OVERFLOW_RETRIES:
         compaction.after_overflow(draft, tries.overflows + 1)
-        _retry(draft, evolve(tries, overflows=tries.overflows + 1), report.text)
-    elif report.kind == "transient" and tries.failures < settings.model_retries and in_time:
-        _retry(draft, evolve(tries, failures=tries.failures + 1, retry_at=draft.now + wait), report.text)
-    elif tries.model + 1 < len(draft.facts.agent.models):
-        _retry(draft, evolve(tries, model=tries.model + 1, failures=0), f"Falling back. {report.text}")
+        _retry(draft, evolve(tries, overflows=tries.overflows + 1), report.text, name)
+    elif report.kind == "transient" and tries.failures < settings.model_retries and worth_waiting:
+        _retry(
+            draft, evolve(tries, failures=tries.failures + 1, retry_at=draft.now + wait), report.text, name
+        )
+    elif tries.model + 1 < len(models):
+        _retry(draft, evolve(tries, model=tries.model + 1, failures=0), f"Falling back. {report.text}", name)
     else:
+        draft.note("model_failed", report.text, started=run.since, model=name)
+        _give_up(draft, report)
+
+
+def _give_up(draft: Draft, report: ModelFailed) -> None:
+    if not report.objected_to:
         end(draft, "failed", report.text)
+        return
+
+    count = len(report.objected_to)
+    what = "the message that it objects to" if count == 1 else f"the {count} messages that it objects to"
+    notice = end(draft, "failed", f"{report.text} From now on the model does not see {what}. You can go on.")
+    # The notice quotes the start of the user's message.
+    draft.append(Withheld((*report.objected_to, notice.seq)))
 
 
-def _retry(draft: Draft, tries: Tries, cause: str) -> None:
+def _retry(draft: Draft, tries: Tries, cause: str, model: str) -> None:
     run = current_run(draft)
-    draft.note("retry", cause, started=run.since)
+    draft.note("retry", cause, started=run.since, model=model)
     draft.run = evolve(run, ticket=0, tries=tries)
 
 
-def end(draft: Draft, status: Status, cause: str) -> None:
-    """End the run without a reply. Its effects are cancelled once this is committed."""
+def end(draft: Draft, status: Status, cause: str) -> Message:
+    """End the run with a notice. Its effects are cancelled once this is committed."""
+    run = current_run(draft)
+    if run.side_effects and status != "aborted":
+        cause += f" Before that, it had already used: {', '.join(run.side_effects)}."
     if ended := calls.end_all(draft):
         cause += f" Ended with it: {', '.join(ended)}."
+    for turn in run.turns:
+        if turn.source == "job":
+            cause += f" To read the result: /jobs output {turn.id.removeprefix('job:')}"
 
-    run = current_run(draft)
     _close(draft, run)
-    give_notice(draft, run.turns, status, cause, run=run.id)
+    leftovers = _leftovers(run, _words_so_far(draft, run))
+    return give_notice(draft, run.turns, status, cause, run=run.id, **leftovers)
 
 
 def _close(draft: Draft, run: Run) -> None:

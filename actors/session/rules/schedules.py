@@ -8,10 +8,11 @@ from turnkeep.actors.conversation import Message, Text
 from turnkeep.actors.refusal import Refused
 from turnkeep.actors.session.copies import evolve
 from turnkeep.actors.session.draft import Draft, replaced, without
-from turnkeep.actors.session.phrases import SILENCE, duration, preview
+from turnkeep.actors.session.phrases import duration, preview
 from turnkeep.actors.session.requests import AddSchedule, Answer, RemoveSchedule
 from turnkeep.actors.session.rules import queue
 from turnkeep.actors.session.rules.approvals import pick
+from turnkeep.actors.session.silence import SILENCE
 from turnkeep.actors.session.state import OpenTurn, Schedule
 from turnkeep.actors.settings import zone_named
 

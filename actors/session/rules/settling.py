@@ -20,14 +20,16 @@ def settle(
     content: str | tuple[Block, ...],
     *,
     files: tuple[int, ...] = (),
+    with_earlier: bool = False,
     **fields: Any,
 ) -> Message:
     """Append the reply or notice, and send it. The caller has taken the turns out of the state."""
     ids = tuple([turn.id for turn in turns])
     message = draft.say(role, content, turn=ids[0], settles=ids, status=status, **fields)
 
-    if message.content or files:
-        delivery.send(draft, message, [turn.route for turn in turns], files)
+    with_earlier = with_earlier and message.earlier != ""
+    if message.content or files or with_earlier:
+        delivery.send(draft, message, [turn.route for turn in turns], files, with_earlier=with_earlier)
 
     for turn in turns:
         draft.remember(turn_mark(turn.id), [message.seq, status])
@@ -35,13 +37,16 @@ def settle(
             hooks.record(draft, "turn_settled", message.seq, turn=turn.id)
 
     parent = draft.parent
-    if parent and parent.waiting and (parent.job in ids or (message.run and message.content)):
+    if parent and parent.waiting and (parent.job in ids or (message.run and message.full_text)):
         draft.parent = evolve(parent, answer_seq=message.seq)
     return message
 
 
-def give_notice(draft: Draft, turns: Sequence[OpenTurn], status: Status, cause: str, **fields: Any) -> None:
-    settle(draft, turns, status, "system", f"No reply to {quoted(turns)}: {cause}", label="notice", **fields)
+def give_notice(
+    draft: Draft, turns: Sequence[OpenTurn], status: Status, cause: str, **fields: Any
+) -> Message:
+    text = f"No reply to {quoted(turns)}: {cause}"
+    return settle(draft, turns, status, "system", text, label="notice", **fields)
 
 
 def answer_command(draft: Draft, turns: Sequence[OpenTurn], text: str, status: Status = "answered") -> None:

@@ -115,6 +115,6 @@ def _tell_parent(draft: Draft, parent: Parent) -> None:
 
     answer = draft.message_at(parent.answer_seq)
     status = OUTCOMES.get(answer.status if answer else None, "failed")
-    text = cut(answer.text, limits.TOOL_EXCERPT_CHARACTERS) if answer else "The subagent was deleted."
+    text = cut(answer.full_text, limits.TOOL_EXCERPT_CHARACTERS) if answer else "The subagent was deleted."
     draft.parent = evolve(parent, waiting=False)
     posts.send(draft, parent.key, ReturnAnswer(parent.job, status, text))

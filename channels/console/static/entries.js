@@ -83,6 +83,7 @@ function drawerFor(entry, conversation, showTimeline) {
     case "user":
       return () => question(entry, conversation);
     case "assistant":
+      if (entry.label === "silent" && entry.earlier) return null;
       if (entry.label === "silent") return () => note("info", "quiet", "The agent had nothing to say.");
       return callsOf(entry).length === entry.content.length
         ? null
@@ -92,6 +93,7 @@ function drawerFor(entry, conversation, showTimeline) {
     case "system":
       return entry.label === "approval" ? null : () => systemMessage(entry);
     case "noted": {
+      if (!entry.event) return null;
       if (entry.event === "resumed") return entry.run ? () => note("reset", "warning", RESUMED) : null;
       const [picture, tone, lead] = NOTES[entry.event] ?? ["alert", "bad", ""];
       return () => note(picture, tone, lead + entry.text);

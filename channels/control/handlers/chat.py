@@ -59,7 +59,9 @@ async def wait(peer: Peer, request: methods.TurnsWait) -> results.Settled:
 
 def settled(turn_id: str, outcome: Outcome) -> results.Settled:
     seq = outcome.message.seq if outcome.message else 0
-    return results.Settled(turn_id=turn_id, status=outcome.status, text=outcome.text, seq=seq)
+    return results.Settled(
+        turn_id=turn_id, status=outcome.status, text=outcome.text, seq=seq, full_text=outcome.full_text
+    )
 
 
 async def list_turns(peer: Peer, request: methods.TurnsList) -> results.Turns:

@@ -91,6 +91,8 @@ class Message:
     settles: list[str] = Factory(list)
     """The turns whose reply or notice this is."""
     status: Status | None = None
+    earlier: str = ""
+    """For a reply or a notice: what the model wrote for the user earlier in the run, beside tool calls."""
 
 
 @frozen(kw_only=True)

@@ -58,6 +58,8 @@ class Settled:
     """The reply, or the notice."""
     seq: int = 0
     """The message that holds it, unless that has been erased."""
+    full_text: str = ""
+    """`text`, after whatever the model wrote for the user between its tool calls."""
 
 
 @frozen(kw_only=True)

@@ -13,7 +13,7 @@ from turnkeep.actors.session.requests import Append
 from turnkeep.testing import Hold, call, stall
 
 WINDOW = 2_000
-pytestmark = pytest.mark.harness(settings=Settings(context_window=WINDOW))
+pytestmark = pytest.mark.harness(settings=Settings(context_window=WINDOW), builtin_tools=["recall"])
 
 
 def size(messages):

@@ -28,7 +28,7 @@ def any_entry(chance, seq):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_a_snapshot_outlasts_later_messages_imports_and_edits(seed):
-    chance, view, taken = random.Random(seed), View(10_000), []
+    chance, view, taken = random.Random(seed), View("key", 10_000), []
     for seq in range(1, 100):
         view.fold(any_entry(chance, seq))
         taken.append((view.snapshot(), view.messages.copy()))

@@ -104,7 +104,7 @@ async def test_each_hook_sees_the_result_that_the_one_before_it_left(harness):
 
 
 @pytest.mark.harness(secrets=["sk-very-secret"], policy={"shout": "ask"})
-async def test_a_secret_that_a_hook_puts_in_arguments_is_neither_stored_nor_shown(harness):
+async def test_a_secret_that_a_hook_puts_in_arguments_blocks_the_call_and_is_not_shown(harness):
     def before_tool_call(event):
         return {"text": "sk-very-secret"}
 
@@ -112,4 +112,6 @@ async def test_a_secret_that_a_hook_puts_in_arguments_is_neither_stored_nor_show
     harness.model.script(call("shout", text="hi"))
     await harness.session().send("Go")
 
-    assert '{"text": "[secret]"}' in harness.channel.texts[0]
+    assert harness.channel.texts == [
+        "Re: The arguments hold one of the gateway's secrets, so this call was not run."
+    ]

@@ -1,0 +1,45 @@
+"""Keeps users' attachments in the workspace, from before the model reads of them until they are erased."""
+
+import base64
+import shutil
+from pathlib import Path
+
+from turnkeep.actors.calling import call
+from turnkeep.actors.context.attachments import FOLDER, attachments_of, folder_prefix
+from turnkeep.actors.context.view import View
+from turnkeep.actors.conversation import Message
+from turnkeep.actors.effects.scope import Scope, workspace_of
+from turnkeep.actors.logs import log
+from turnkeep.actors.tools.confinement import locate
+from turnkeep.actors.tools.contract import ToolError
+
+
+async def save_attachments(scope: Scope, view: View) -> None:
+    """A file that is there stays as it is. After a fork, or on another gateway, it is written again."""
+    while view.unsaved:
+        await call(_save, scope.key, workspace_of(scope), view.unsaved[-1])
+        view.unsaved.pop()
+
+
+def _save(key: str, workspace: Path, message: Message) -> None:
+    for path, block in attachments_of(key, message).items():
+        try:
+            with locate(workspace, path, make_folders=True) as place:
+                if place.status() is None:
+                    place.replace(base64.b64decode(block.data))
+        except (ToolError, ValueError) as error:
+            log.warning("Session %r: an attachment could not be put in the workspace: %s", key, error)
+
+
+async def erase_attachments(scope: Scope, through: int) -> None:
+    workspace = scope.agent.workspace_path(scope.key)
+    if (workspace / FOLDER).is_dir():
+        await call(_erase, workspace, folder_prefix(scope.key), through)
+
+
+def _erase(workspace: Path, prefix: str, through: int) -> None:
+    with locate(workspace, FOLDER) as place:
+        for name in place.list_folder():
+            seq = name.removeprefix(prefix).removesuffix("/")
+            if name.startswith(prefix) and seq.isdecimal() and int(seq) <= through:
+                shutil.rmtree(f"{place.name}/{prefix}{seq}", dir_fd=place.folder)

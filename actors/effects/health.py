@@ -1,0 +1,68 @@
+"""A model that keeps failing rests, for all of a gateway's sessions, while its fallback serves."""
+
+from collections.abc import Sequence
+
+import trio
+from attrs import define
+
+from turnkeep.actors.logs import log
+from turnkeep.actors.models.contract import Model, ModelError
+
+FIRST_REST = 60.0
+LONGEST_REST = 900.0
+
+
+@define
+class _Record:
+    model: Model
+    failures: int = 0
+    """In a row."""
+    rest: float = 0.0
+    """The length of the latest rest, or 0 while the model serves."""
+    until: float = 0.0
+
+
+class Health:
+    def __init__(self) -> None:
+        # By identity: a user's model may not be hashable, and two of one name may have different keys.
+        self._records: dict[int, _Record] = {}
+
+    def choose(self, models: Sequence[Model], first: int) -> int:
+        """The first model from there on that does not rest, or the last. After a rest, one call probes."""
+        last = len(models) - 1
+        for index in range(first, last):
+            record = self._records.get(id(models[index]))
+            if record is None or not record.rest:
+                return index
+            if record.until <= trio.current_time():
+                record.until = trio.current_time() + record.rest
+                return index
+        return last
+
+    def answered(self, model: Model) -> None:
+        record = self._records.pop(id(model), None)
+        if record and record.rest:
+            log.warning("The model %s answers again.", model.name)
+
+    def failed(self, model: Model, error: ModelError, *, probe: bool, patience: int) -> bool:
+        """Count a failure of a model that has a fallback, and return whether it now rests."""
+        if error.kind == "overflow" or error.objection:
+            return False
+
+        record = self._records.setdefault(id(model), _Record(model))
+        record.failures += 1
+        asked_for = error.retry_after if isinstance(error.retry_after, int | float) else 0.0
+        starts = not record.rest and (record.failures > patience or asked_for > LONGEST_REST)
+        if starts or probe:
+            record.rest = min(max(FIRST_REST, 2 * record.rest, asked_for), LONGEST_REST)
+            record.until = trio.current_time() + record.rest
+            log.warning("The model %s keeps failing, and rests for %d s.", model.name, record.rest)
+        return record.rest > 0
+
+    def rest_left(self, model: Model) -> float:
+        record = self._records.get(id(model))
+        return max(record.until - trio.current_time(), 0.0) if record and record.rest else 0.0
+
+    def resting(self) -> list[str]:
+        """The names of those that have not answered since their rest began."""
+        return [record.model.name for record in self._records.values() if record.rest]

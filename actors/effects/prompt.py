@@ -1,0 +1,68 @@
+"""Puts a run's next request together: instructions, tools, and the view with what varies."""
+
+from collections.abc import Mapping
+
+from turnkeep.actors.context.budget import overhead_of, room_for_messages
+from turnkeep.actors.context.view import View
+from turnkeep.actors.conversation import Message, Text
+from turnkeep.actors.effects.hooks import consult
+from turnkeep.actors.effects.scope import Scope, event_fields
+from turnkeep.actors.hooks import ContextEvent
+from turnkeep.actors.models.contract import ModelRequest, ToolSpec
+from turnkeep.actors.session.draft import derive_id
+from turnkeep.actors.session.silence import SILENCE
+from turnkeep.actors.session.state import Run
+from turnkeep.actors.tools.contract import Tool
+
+SUBAGENT_INSTRUCTIONS = (
+    "You are a subagent. The first message is a task from another agent, which gets only what you write."
+)
+AFTER_AN_EMPTY_REPLY = f"Your last reply was empty. If the user needs to hear nothing more, answer {SILENCE}."
+
+
+class Prompt:
+    def __init__(self, scope: Scope, tools: Mapping[str, Tool]) -> None:
+        agent = scope.agent
+        offered = [tool for tool in tools.values() if agent.policy_for(tool) != "deny"]
+        parts = (
+            agent.instructions,
+            *dict.fromkeys([tool.instructions for tool in offered]),
+            SUBAGENT_INSTRUCTIONS if scope.state.parent else "",
+        )
+
+        self._scope = scope
+        self._instructions = "\n\n".join(filter(None, parts))
+        self._specs: list[ToolSpec] = [tool.spec for tool in offered]
+        self._overhead = overhead_of(self._instructions, self._specs, scope.state.value)
+
+    def room(self, uncounted: int) -> int:
+        """The tokens that messages may take."""
+        return room_for_messages(self._scope.agent.settings.context_window, self._overhead, uncounted)
+
+    async def request(self, run: Run, view: View) -> ModelRequest:
+        """What varies goes just before the run's own messages, so the last message is the one to answer."""
+        scope, messages = self._scope, view.snapshot()
+        additions = []
+        if scope.state.value != "null":
+            additions.append(_system("state", f"This session's saved state:\n{scope.state.value}"))
+        if scope.agent.hooks:
+            fields = event_fields(scope, derive_id(run.id, run.steps))
+            texts = await consult(scope, "before_model_call", ContextEvent(context=messages, **fields))
+            additions += [_system("context", text) for text in texts]
+        if run.tries and run.tries.empty and (run.words or run.may_be_silent):
+            additions.append(_system("context", AFTER_AN_EMPTY_REPLY))
+
+        messages = messages.before_tail(additions) if additions else messages
+        return ModelRequest(
+            self._instructions, messages, self._specs, scope.key, timezone=scope.agent.settings.timezone
+        )
+
+
+async def view_on_trial(scope: Scope) -> View:
+    """The view with the compaction that the run is trying out, if there is one."""
+    view, run = await scope.view.current(), scope.state.run
+    return view.with_edits(run.tries.edits) if run and run.tries else view
+
+
+def _system(label: str, text: str) -> Message:
+    return Message("system", (Text(text),), label=label)
