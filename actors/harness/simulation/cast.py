@@ -89,8 +89,8 @@ class Cast:
         if any("taboo:" in message.text for message in request.messages):
             return ModelError("The content filter objects.", "refused", objection=True)
         if prompt.role != "user" or not prompt.text.startswith("m"):
-            moves = (answer, [stall(1), answer], "NO_REPLY", _step("narrate", 0, answer), None)
-            return moves[self._count % len(moves) if prompt.turn else 0]
+            steps = (answer, [stall(1), answer], "NO_REPLY", _step("narrate", 0, answer), None)
+            return steps[self._count % len(steps) if prompt.turn else 0]
 
         name, *moves = prompt.text.split()
         made = self._calls[request.session_key, name]
