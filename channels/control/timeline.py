@@ -16,6 +16,13 @@ from turnkeep.channels.control.protocol.results import Timeline
 MOST_ENTRIES = 10_000
 TEXT_CHARACTERS = 200
 
+NOTE_KINDS: dict[str, Literal["retry", "approval", "crash"]] = {
+    "retry": "retry",
+    "model_failed": "retry",
+    "approval": "approval",
+    "resumed": "crash",
+}
+
 
 async def read_timeline(core: Core, key: str, turn_id: str) -> Timeline:
     state = await core.state(key)
@@ -96,11 +103,12 @@ def _span_of(message: Message) -> Span:
 
 
 def _spans_of_note(note: Noted) -> Iterator[Span]:
-    if note.event in ("retry", "approval", "resumed"):
+    if kind := NOTE_KINDS.get(note.event):
         yield Span(
-            kind="crash" if note.event == "resumed" else "retry" if note.event == "retry" else "approval",
+            kind=kind,
             started=note.started or note.at,
             ended=note.at,
+            name=note.model,
             text=note.text[:TEXT_CHARACTERS],
             error=note.event != "approval",
             seq=note.seq,

@@ -24,6 +24,7 @@ CALL_BUCKETS = (0.01, 0.1, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0)
 NOTES_COUNTED = {
     "resumed": ("recoveries_total", "Turns resumed after a crash or a handover."),
     "retry": ("model_retries_total", "Model calls that failed and were tried again."),
+    "model_failed": ("model_failures_total", "Model calls that failed and were not tried again."),
     "undeliverable": ("undeliverable_total", "Replies that a channel will never take."),
     "hook_failed": ("hook_failures_total", "Hooks that failed."),
     "parked": ("parkings_total", "Sessions parked because they kept failing."),

@@ -22,12 +22,15 @@ from opentelemetry.sdk.trace.sampling import DEFAULT_ON
 
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.actors.conversation import Message
+from turnkeep.actors.conversation import Message, Usage
 from turnkeep.actors.session.entries import Noted
 from turnkeep.actors.supervision.host import Committed
 from turnkeep.channels.ops.metrics import happened_now
 
 FLUSH_SECONDS = 3.0
+
+PROVIDER_NAMES = {"azure": "azure.ai.openai", "gemini": "gcp.gemini"}
+"""The conventions' name for a provider, where it is not the prefix of the model's name."""
 
 
 @asynccontextmanager
@@ -76,9 +79,11 @@ class _Spans:
         for entry in committed.entries:
             if isinstance(entry, Message) and entry.run and happened_now(entry, committed):
                 self._message(key, entry)
-            elif isinstance(entry, Noted) and entry.run and entry.event in ("retry", "resumed"):
-                attributes = {"gen_ai.operation.name": "chat"} if entry.event == "retry" else {}
-                self._emit("chat" if attributes else "interrupted", key, entry, attributes, entry.event)
+            elif isinstance(entry, Noted) and entry.run:
+                if entry.event in ("retry", "model_failed"):
+                    self._model_call(key, entry, None, entry.event)
+                elif entry.event == "resumed":
+                    self._emit("interrupted", key, entry, {}, entry.event)
 
         if state.run and not state.suspended:
             self._accepted[key] = state.run.turns[0].at
@@ -87,8 +92,7 @@ class _Spans:
 
     def _message(self, key: str, message: Message) -> None:
         if message.role == "assistant":
-            provider, _, model = message.model.partition(":")
-            self._emit(f"chat {model or provider}", key, message, _of_model_call(provider, model, message))
+            self._model_call(key, message, message.usage)
         elif message.role == "tool":
             attributes = {
                 "gen_ai.operation.name": "execute_tool",
@@ -100,6 +104,15 @@ class _Spans:
 
         if message.status:
             self._run_ended(key, message)
+
+    def _model_call(self, key: str, entry: Message | Noted, usage: Usage | None, error: str = "") -> None:
+        provider, _, model = entry.model.partition(":")
+        attributes = {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.provider.name": PROVIDER_NAMES.get(provider, provider),
+            "gen_ai.request.model": model or provider,
+        }
+        self._emit(f"chat {model or provider}".strip(), key, entry, attributes | _of_usage(usage), error)
 
     def _run_ended(self, key: str, message: Message) -> None:
         attributes = {
@@ -131,19 +144,18 @@ class _Spans:
         _end(span, entry.at, error)
 
 
-def _of_model_call(provider: str, model: str, message: Message) -> dict[str, Any]:
-    attributes: dict[str, Any] = {
-        "gen_ai.operation.name": "chat",
-        "gen_ai.provider.name": provider,
-        "gen_ai.request.model": model or provider,
-    }
-    if usage := message.usage:
+def _of_usage(usage: Usage | None) -> dict[str, Any]:
+    if usage is None:
+        return {}
+    return {
         # By the conventions, cached tokens count as input too.
-        attributes["gen_ai.usage.input_tokens"] = usage.input + usage.cache_read + usage.cache_write
-        attributes["gen_ai.usage.output_tokens"] = usage.output
-        attributes["gen_ai.usage.cache_read.input_tokens"] = usage.cache_read
-        attributes["gen_ai.usage.cache_creation.input_tokens"] = usage.cache_write
-    return attributes
+        "gen_ai.usage.input_tokens": usage.input + usage.cache_read + usage.cache_write,
+        "gen_ai.usage.output_tokens": usage.output,
+        "gen_ai.usage.cache_read.input_tokens": usage.cache_read,
+        "gen_ai.usage.cache_write.input_tokens": usage.cache_write,
+        # The conventions' earlier name for the same count, which dashboards may still use.
+        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write,
+    }
 
 
 def _end(span: trace.Span, at: float, error: str | None) -> None:

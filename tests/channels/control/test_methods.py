@@ -217,6 +217,9 @@ async def test_a_timeline_shows_retries_crashes_and_only_its_own_turn(tmp_path):
         assert await kinds("first") == ["wait", "crash", "model"]
         assert await kinds("second") == ["wait", "crash", "retry", "model"]
 
+        await (await served.runtime.session("a").send("fail", id="third")).wait()
+        assert await kinds("third") == ["wait", "retry", "notice"]
+
 
 async def test_a_job_streams_its_output_and_can_be_killed():
     runtime = {"builtin_tools": ["exec"], "policy": {"exec": "allow"}}

@@ -18,6 +18,7 @@ async def test_metrics_count_the_work_and_hold_no_key_or_text():
             'tokens_total{kind="input"}': 7,
             'model_call_seconds_bucket{le="+Inf"}': 1,
             "model_retries_total": 1,
+            "model_failures_total": 1,
             "open_turns": 2,
             "queue_depth": 1,
             "connections": 1,

@@ -27,12 +27,12 @@ async def test_a_run_is_one_trace_without_message_text(collector, monkeypatch):
     monkeypatch.setattr("turnkeep.channels.ops.tracing.FLUSH_SECONDS", 120)
     endpoint = f"http://127.0.0.1:{collector.server_port}"
     async with open_parrot(Parrot(), policy={}) as runtime, open_tracing(runtime, endpoint):
-        for text in ("call launch", "fail"):
+        for text in ("call launch", "fail", "stumble"):
             await (await runtime.session("a").send(text)).wait()
 
     assert {path for path, _ in collector.received} == {"/v1/traces"}
     assert not [body for _, body in collector.received if b"launched" in body or b"said no" in body]
-    *children, run, failed = [
+    *children, run, last_call, failed, retried, _, _ = [
         span
         for _, body in collector.received
         for span in ExportTraceServiceRequest.FromString(body).resource_spans[0].scope_spans[0].spans
@@ -47,4 +47,11 @@ async def test_a_run_is_one_trace_without_message_text(collector, monkeypatch):
     attributes = {pair.key: pair.value for pair in children[-1].attributes}
     assert attributes["gen_ai.usage.input_tokens"].int_value == 7
     assert attributes["gen_ai.provider.name"].string_value == "test"
+    assert {f"gen_ai.usage.cache_{name}.input_tokens" for name in ("write", "creation")} <= attributes.keys()
+
+    for span, error in ((last_call, "model_failed"), (retried, "retry")):
+        texts = {pair.key: pair.value.string_value for pair in span.attributes}
+        assert (span.name, span.status.code) == ("chat parrot", span.status.STATUS_CODE_ERROR)
+        assert (texts["error.type"], texts["gen_ai.provider.name"]) == (error, "test")
+    assert last_call.parent_span_id == failed.span_id
     assert failed.status.code == failed.status.STATUS_CODE_ERROR and failed.trace_id != run.trace_id
