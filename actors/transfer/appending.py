@@ -1,16 +1,17 @@
 """Carries out a plan through the session's actor. Each batch lands with the checkpoint that covers it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from attrs import define, field
 
 from turnkeep.actors.api.core import Core
 from turnkeep.actors.conversation import Message
-from turnkeep.actors.session.entries import Compacted, Foreign
+from turnkeep.actors.session.entries import Compacted, Foreign, Withheld
 from turnkeep.actors.session.requests import Append, Appendable
 from turnkeep.actors.session.state import State
 from turnkeep.actors.transfer.alignment import Prefixes
 from turnkeep.actors.transfer.contents import Contents
+from turnkeep.actors.transfer.edits import correction, in_place
 from turnkeep.actors.transfer.outline import Compaction
 from turnkeep.actors.transfer.pacing import Pace
 from turnkeep.actors.transfer.planning import Plan
@@ -41,6 +42,7 @@ class Appender:
 
         self._waiting = plan.new[::-1]
         self._seqs = plan.seqs[:]
+        self._late_edits = plan.late_edits
         self._first_stranger = plan.first_stranger
         self._checkpoint = state.checkpoint
         self._next_seq = state.seq + 1
@@ -63,17 +65,30 @@ class Appender:
 
             position = waiting.pop()
             batch.offsets[position] = len(batch.entries)
-            entry = self._contents.entry(position, self._next_seq + len(batch.entries), self._generation)
-            batch.entries.append(entry)
-
-            if position in self._contents.outline.dangling and isinstance(entry, Message):
-                batch.entries += self._contents.repairs(position, entry)
+            batch.entries += self._entries(position, self._next_seq + len(batch.entries))
             room -= transcript.size_of(position)
             yield
 
         checkpoint = yield from self._prefixes.through(waiting[-1] if waiting else len(transcript))
         batch.checkpoint = str(checkpoint)
         return batch
+
+    def _entries(self, position: int, seq: int) -> Sequence[Appendable]:
+        """The transcript's entry, and those that must land with it."""
+        contents = self._contents
+        entry = contents.entry(position, seq, self._generation)
+
+        if isinstance(entry, Message):
+            if edits := contents.outline.edits.get(position):
+                return in_place(entry, contents.record(edits[-1]), len(edits))
+            if position in contents.outline.dangling:
+                return [entry, *contents.repairs(position, entry)]
+        elif late := self._late_edits.get(position):
+            original = contents.entry(late.target)
+            assert isinstance(original, Message), "only a message has edits"
+            corrections = correction(original, contents.record(position), entry.at) if late.in_view else []
+            return [entry, Withheld(late.withheld), *corrections]
+        return [entry]
 
     async def _commit(self, batch: _Batch) -> None:
         if self._compaction and self._compaction.position in batch.offsets:

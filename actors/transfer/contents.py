@@ -26,14 +26,16 @@ class Contents:
 
     def entry(self, position: int, seq: int = 0, generation: int = 0) -> Message | Foreign:
         """The session sets `seq` and `generation`. A right guess spares it a copy."""
-        record = self.transcript[position]
         identities = self.outline.identities
         fingerprint = identities.fingerprints[position]
-
-        if self.secrets.values and self.transcript.may_hold(position, self.secrets.values):
-            record = _without_secrets(record, fingerprint, self.secrets)
         identity = {"source": self.source, "id": identities.ids[position], "fingerprint": fingerprint}
-        return from_record(record, identity, seq, generation)
+        return from_record(self.record(position), identity, seq, generation)
+
+    def record(self, position: int) -> Record:
+        record = self.transcript[position]
+        if self.secrets.values and self.transcript.may_hold(position, self.secrets.values):
+            return _without_secrets(record, self.outline.identities.fingerprints[position], self.secrets)
+        return record
 
     def repairs(self, position: int, caller: Message) -> list[Message]:
         """A result for each of a message's calls that has none in the transcript."""

@@ -2,7 +2,7 @@
 
 import uuid
 from bisect import bisect_left
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Literal, get_args
 
 from attrs import evolve
@@ -13,13 +13,14 @@ from turnkeep.actors.api.session import Session
 from turnkeep.actors.conversation import Entry, Message
 from turnkeep.actors.refusal import Refused
 from turnkeep.actors.session.draft import derive_id
-from turnkeep.actors.session.entries import Compacted, Foreign, Undone
+from turnkeep.actors.session.entries import Compacted, Foreign, Undone, Withheld
 from turnkeep.actors.transfer.alignment import numbers
+from turnkeep.actors.transfer.edits import EDIT
 from turnkeep.actors.transfer.outbound import is_exported, to_record
 from turnkeep.actors.transfer.pacing import paced
 from turnkeep.actors.transfer.page import as_markdown
 from turnkeep.storage.transcripts import markdown
-from turnkeep.storage.transcripts.writer import Chain, header_line
+from turnkeep.storage.transcripts.writer import Chain, header_line, iso_time
 
 Format = Literal["jsonl", "markdown"]
 
@@ -51,9 +52,19 @@ async def export(
         lines = _Lines({entry.run async for entry in undoings if isinstance(entry, Undone)})
 
         yield _header(key, await core.journal.entry(key, first) or Entry(at=state.updated))
+        previous: Entry | None = None
         async for entry in entries:
             if is_exported(entry):
                 yield lines.of(entry)
+            # One that an import made follows the edit that it stands for.
+            elif isinstance(entry, Withheld) and not _is_edit(previous):
+                for line in lines.omissions(entry):
+                    yield line
+            previous = entry
+
+
+def _is_edit(entry: Entry | None) -> bool:
+    return isinstance(entry, Foreign) and entry.imported["entry"]["type"] == EDIT
 
 
 def _header(key: str, first: Entry) -> str:
@@ -81,6 +92,17 @@ class _Lines:
         self._seqs.append(entry.seq)
         self._ids.append(self._chain.leaf)
         return line
+
+    def omissions(self, withheld: Withheld) -> Iterator[str]:
+        for seq in withheld.seqs:
+            index = bisect_left(self._seqs, seq)
+            if index < len(self._seqs) and self._seqs[index] == seq:
+                edit = {
+                    "type": EDIT,
+                    "id": derive_id(withheld.seq, withheld.at, seq)[:8],
+                    "timestamp": iso_time(withheld.at),
+                }
+                yield self._chain.line(edit | {"targetId": self._ids[index], "replacement": None})
 
     def _first_kept(self, entry: Entry, own_id: str) -> str | None:
         if not isinstance(entry, Compacted):

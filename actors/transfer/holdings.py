@@ -10,6 +10,7 @@ from turnkeep.actors.journal import erased_through
 from turnkeep.actors.session.entries import Compacted, Foreign
 from turnkeep.actors.session.state import State
 from turnkeep.actors.transfer.alignment import Identities, numbers
+from turnkeep.actors.transfer.edits import STAND_IN
 from turnkeep.actors.transfer.identity import NO_ID, Fingerprints, calls_in
 from turnkeep.actors.transfer.inbound import said_in
 from turnkeep.actors.transfer.outbound import is_exported, to_record
@@ -30,6 +31,10 @@ class Holdings:
     messages: int = 0
     tips: dict[int, int] = field(factory=dict)
     """The position of the latest message from each source."""
+    edits: dict[int, int] = field(factory=dict)
+    """By `seq`, how many edits a message arrived with."""
+    stand_ins: dict[int, int] = field(factory=dict)
+    """The `seq` of each replacement, by that of the entry which brought it."""
 
     _fingerprints: Fingerprints = field(factory=Fingerprints)
 
@@ -47,9 +52,12 @@ class Holdings:
             self.messages += 1
             self.tips[source] = len(self.seqs)
 
+        if "edits" in imported:
+            self.edits[entry.seq] = imported["edits"]
+
         self.seqs.append(entry.seq)
         self.sources.append(source)
-        self.hidden.append(not isinstance(entry, Message) or entry.hidden)
+        self.hidden.append(not isinstance(entry, Message) or (entry.hidden and "edits" not in imported))
 
 
 async def holdings_of(core: Core, key: str, state: State, pace: Pace) -> Holdings:
@@ -57,4 +65,6 @@ async def holdings_of(core: Core, key: str, state: State, pace: Pace) -> Holding
     async for entry in pace.each(core.journal.entries(key, after=erased_through(state), through=state.seq)):
         if is_exported(entry):
             holdings.add(entry)
+        elif isinstance(entry, Message) and entry.imported == STAND_IN and holdings.seqs:
+            holdings.stand_ins[holdings.seqs[-1]] = entry.seq
     return holdings

@@ -8,7 +8,7 @@ from typing import Literal
 from weakref import WeakValueDictionary
 
 import trio
-from attrs import frozen
+from attrs import field, frozen
 
 from turnkeep.actors.api.core import Core, core_of
 from turnkeep.actors.api.runtime import Runtime
@@ -55,6 +55,8 @@ class ImportReport:
     """What is wrong with each of those lines, as the end of a sentence that starts "Line N"."""
     unanswered: str | None
     """The start of the user's last message, if no reply follows it. It is not run."""
+    notes: list[str] = field(factory=list)
+    """Sentences on what was whole but could not be used, such as a block of an unknown type."""
 
 
 @frozen
@@ -214,6 +216,7 @@ def _report(contents: Contents, plan: Plan) -> ImportReport:
         damaged=list(transcript.damage),
         causes=list(transcript.damage.values()),
         unanswered=question.text[:QUESTION_CHARACTERS] if isinstance(question, Message) else None,
+        notes=outline.notes.sentences(),
     )
 
 

@@ -9,6 +9,7 @@ Each field that has a place in `Message` is moved there. What remains, or has an
 """
 
 import json
+import re
 from datetime import UTC, datetime
 from typing import Any, get_args
 
@@ -34,6 +35,12 @@ HIDDEN = "turnkeep.hidden"
 USAGE_FIELDS = ("input", "output", "cacheRead", "cacheWrite")
 LAST_SECOND = 253_402_300_799
 """The end of the year 9999."""
+
+# From 1973 to 2100. The span is narrow enough that a number falls into it in one unit at most.
+EARLIEST_UNIX_TIME = 10**8
+LATEST_UNIX_TIME = 4_102_444_800
+UNITS_IN_A_SECOND = (10**3, 1, 10**6, 10**9)
+NUMBER = re.compile(r"\s*\d{9,}(\.\d+)?\s*")
 
 ARGUMENTS = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)
 
@@ -79,18 +86,18 @@ def from_record(
 def _fields(role: object, said: Record, imported: dict[str, Any]) -> dict[str, Any]:
     match role:
         case "user":
-            return {"role": "user", "content": _content(said, imported)}
+            return {"role": "user", "content": content_of(said, imported)}
         case "assistant":
             return {
                 "role": "assistant",
-                "content": _content(said, imported),
+                "content": content_of(said, imported),
                 "model": _model(said),
                 "usage": _usage(said.get("usage")),
             }
         case "toolResult":
             return {
                 "role": "tool",
-                "content": _content(said, imported),
+                "content": content_of(said, imported),
                 "call_id": _take_text(said, "toolCallId"),
                 "tool": _take_text(said, "toolName"),
                 "error": said.get("isError") is True,
@@ -101,8 +108,8 @@ def _fields(role: object, said: Record, imported: dict[str, Any]) -> dict[str, A
         case "branch_summary" | "branchSummary" | "compactionSummary":
             return _system("digest", (Text(_take_text(said, "summary")),))
         case "custom" | "custom_message":
-            return _system("extension", _content(said, imported))
-    return _system("imported", _content(said, imported), hidden=True)
+            return _system("extension", content_of(said, imported))
+    return _system("imported", content_of(said, imported), hidden=True)
 
 
 def _system(label: str, content: tuple[Block, ...], hidden: bool = False) -> dict[str, Any]:
@@ -113,7 +120,7 @@ def shell_prompt(execution: Record) -> str:
     return f"$ {execution.get('command', '')}\n"
 
 
-def _content(said: Record, imported: dict[str, Any]) -> tuple[Block, ...]:
+def content_of(said: Record, imported: dict[str, Any]) -> tuple[Block, ...]:
     content = said.get("content")
     if isinstance(content, str):
         imported["plain"] = True
@@ -122,7 +129,7 @@ def _content(said: Record, imported: dict[str, Any]) -> tuple[Block, ...]:
         return ()
 
     del said["content"]
-    blocks = [_block(raw) if isinstance(raw, dict) else None for raw in content]
+    blocks = [block_of(raw) if isinstance(raw, dict) else None for raw in content]
     if any(content) or not all(blocks) or not content:
         imported["blocks"] = [
             {"unknown": raw} if block is None else {"rest": raw}
@@ -131,7 +138,7 @@ def _content(said: Record, imported: dict[str, Any]) -> tuple[Block, ...]:
     return tuple(block for block in blocks if block is not None)
 
 
-def _block(raw: Record) -> Block | None:
+def block_of(raw: Record) -> Block | None:
     block: Block
     match raw.get("type"):
         case "text" if isinstance(raw.get("text"), str):
@@ -200,14 +207,18 @@ def _take_text(fields: Record, name: str) -> str:
 
 
 def time_of(record: Record) -> float:
-    """Seconds since the epoch, from milliseconds or ISO 8601, or 0 if there is no usable time."""
+    """Seconds since the epoch, from a Unix time in any usual unit or ISO 8601, or 0 if it is neither."""
     stamp = record.get("timestamp")
     try:
-        if isinstance(stamp, str):
-            time = datetime.fromisoformat(stamp)
+        if isinstance(stamp, str) and not NUMBER.fullmatch(stamp):
+            time = datetime.fromisoformat(stamp.strip().upper())
             seconds = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
-        else:
-            seconds = stamp / 1000 if isinstance(stamp, int | float) else 0.0
+            return seconds if 0 < seconds < LAST_SECOND else 0.0
+        number = float(stamp) if isinstance(stamp, str | int | float) else 0.0
     except (ValueError, OverflowError):
         return 0.0
-    return seconds if 0 < seconds < LAST_SECOND else 0.0
+
+    for unit in UNITS_IN_A_SECOND:
+        if EARLIEST_UNIX_TIME <= number / unit < LATEST_UNIX_TIME:
+            return number / unit
+    return 0.0

@@ -4,6 +4,7 @@ from typing import Any, TypeGuard
 
 from turnkeep.actors.conversation import Block, Entry, File, Image, Message, Text, Thinking, ToolCall, Usage
 from turnkeep.actors.session.entries import Compacted, Foreign
+from turnkeep.actors.transfer.edits import STAND_IN
 from turnkeep.actors.transfer.inbound import ARGUMENTS, HIDDEN, OURS, USAGE_FIELDS, said_in, shell_prompt
 from turnkeep.storage.nesting import nests_deeper
 from turnkeep.storage.transcripts.records import DECODER, MAX_NESTING, Record
@@ -21,8 +22,8 @@ REPAIR = {"repair": True}
 
 
 def is_exported(entry: Entry) -> TypeGuard[Message | Compacted | Foreign]:
-    """Repairs stay here. The source had none, and pi makes its own."""
-    return isinstance(entry, Message | Compacted | Foreign) and entry.imported != REPAIR
+    """Repairs and replacements stay here. The source had none, and pi makes its own."""
+    return isinstance(entry, Message | Compacted | Foreign) and entry.imported not in (REPAIR, STAND_IN)
 
 
 def to_record(entry: Message | Compacted | Foreign) -> Record:

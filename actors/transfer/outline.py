@@ -6,8 +6,10 @@ from enum import IntEnum
 from attrs import define, field, frozen
 
 from turnkeep.actors.transfer.alignment import Identities
+from turnkeep.actors.transfer.edits import EDIT, edits_in, omits
 from turnkeep.actors.transfer.identity import Fingerprints, calls_in, entry_id
 from turnkeep.actors.transfer.inbound import said_in
+from turnkeep.actors.transfer.notes import KEPT, Notes, notes_on
 from turnkeep.storage.transcripts.reader import Transcript
 from turnkeep.storage.transcripts.records import Record
 from turnkeep.storage.transcripts.tree import Steps
@@ -41,22 +43,29 @@ class Outline:
     """The last one, which alone counts."""
     question: int | None = None
     """The user's last message, if no reply finishes after it."""
+    edits: dict[int, list[int]] = field(factory=dict)
+    """The edits of each message that has any. The last alone counts."""
+    notes: Notes = field(factory=Notes)
 
 
 def outline_of(transcript: Transcript) -> Steps[Outline]:
     outline = Outline()
     fingerprints = Fingerprints()
     open_calls = _OpenCalls()
-    compaction = None
+    compaction = last_edit = None
 
     for position, entry in enumerate(transcript):
         said = said_in(entry)
         calls = calls_in(said)
         outline.identities.add(entry_id(transcript.id, entry, said), fingerprints.take(entry, said, calls))
 
+        for note in notes_on(entry, said):
+            outline.notes.add(transcript.line_of(position), note)
+
         if said is None:
             outline.kinds.append(Kind.STATE)
             compaction = position if _compacts(entry) else compaction
+            last_edit = position if entry["type"] == EDIT else last_edit
         elif entry["type"] == "message":
             outline.kinds.append(Kind.MESSAGE)
             open_calls.note(position, said, calls)
@@ -67,8 +76,23 @@ def outline_of(transcript: Transcript) -> Steps[Outline]:
 
     outline.dangling = open_calls.by_message()
     if compaction is not None:
-        outline.compaction = yield from _compaction(transcript, compaction)
+        outline.compaction = yield from _compaction(transcript, compaction, outline.notes)
+    if last_edit is not None:
+        yield from _add_edits(outline, transcript, last_edit)
     return outline
+
+
+def _add_edits(outline: Outline, transcript: Transcript, last: int) -> Steps[None]:
+    outline.edits, strays = yield from edits_in(transcript, last)
+    for position in strays:
+        outline.notes.add(transcript.line_of(position), "edits no earlier message, and was ignored")
+
+    for position, edits in outline.edits.items():
+        # The model no longer reads the calls that this message made.
+        outline.dangling.pop(position, None)
+        if position == outline.question and omits(transcript[edits[-1]]):
+            outline.question = None
+        yield
 
 
 class _OpenCalls:
@@ -107,14 +131,25 @@ def _compacts(entry: Record) -> bool:
     return kind == "reset" or (kind == "compaction" and isinstance(entry.get("summary"), str))
 
 
-def _compaction(transcript: Transcript, position: int) -> Steps[Compaction]:
+def _compaction(transcript: Transcript, position: int, notes: Notes) -> Steps[Compaction]:
+    """The first entry that it keeps is named by id, or is the first of the copies in `retainedTail`."""
     entry = transcript[position]
+    tail = entry["retainedTail"] if isinstance(entry.get("retainedTail"), list) else []
+    messages = 0
     first_kept = position
     for earlier in reversed(range(position)):
-        if transcript[earlier]["id"] == entry.get("firstKeptEntryId"):
+        candidate = transcript[earlier]
+        said = said_in(candidate)
+        messages += said is not None
+        if candidate["id"] == entry.get("firstKeptEntryId") or (
+            0 < len(tail) <= messages and said and said == tail[0]
+        ):
             first_kept = earlier
             break
         yield
+
+    if tail and first_kept == position:
+        notes.add(transcript.line_of(position), f"has a retainedTail that is not on the branch. {KEPT}")
 
     return Compaction(
         position, entry["summary"] if entry["type"] == "compaction" else RESET_SUMMARY, first_kept

@@ -6,6 +6,7 @@ from attrs import frozen
 
 from turnkeep.actors.session.state import State
 from turnkeep.actors.transfer.alignment import NEW, Checkpoint, align, continues, flood_limit, numbers
+from turnkeep.actors.transfer.edits import LateEdit
 from turnkeep.actors.transfer.holdings import OWN, Holdings
 from turnkeep.actors.transfer.outline import Kind, Outline
 from turnkeep.storage.transcripts.tree import Steps
@@ -26,6 +27,8 @@ class Plan:
     """Set if the import looks like a flood of duplicates: the most messages that it may add."""
     first_stranger: int
     """The `seq` of the first message in this generation that the transcript knows nothing of."""
+    late_edits: dict[int, LateEdit]
+    """By the position of the edit."""
 
 
 def plan_import(outline: Outline, source: int, held: Holdings, proven: int, state: State) -> Steps[Plan]:
@@ -49,7 +52,25 @@ def plan_import(outline: Outline, source: int, held: Holdings, proven: int, stat
 
     limit = None if proven else _exceeded_limit(message_matches, held, state)
     stranger = yield from _first_stranger(matches, source, held, state)
-    return Plan(new, seqs, added, repaired, limit, stranger)
+    late_edits = yield from _late_edits(outline, seqs, held, state)
+    return Plan(new, seqs, added, repaired, limit, stranger, late_edits)
+
+
+def _late_edits(
+    outline: Outline, seqs: "array[int]", held: Holdings, state: State
+) -> Steps[dict[int, LateEdit]]:
+    first_kept = outline.compaction.first_kept if outline.compaction else 0
+    late = {}
+    for target, edits in outline.edits.items():
+        seq = seqs[target]
+        if seq >= state.first_seq and held.edits.get(seq) != len(edits):
+            stand_ins = [
+                held.stand_ins[seqs[each]] for each in (target, *edits) if seqs[each] in held.stand_ins
+            ]
+            in_view = seq >= state.view_from and target >= first_kept
+            late[edits[-1]] = LateEdit(target, (seq, *stand_ins), in_view)
+        yield
+    return late
 
 
 def _exceeded_limit(matches: "array[int]", held: Holdings, state: State) -> int | None:

@@ -57,6 +57,9 @@ class Transcript:
     def size_of(self, position: int) -> int:
         return self._spool.size_of(self._branch[position])
 
+    def line_of(self, position: int) -> int:
+        return self._line_numbers[self._branch[position]]
+
     def may_hold(self, position: int, texts: Iterable[str]) -> bool:
         """False only if none of the texts is in any string of the entry. Much quicker than looking."""
         return self._spool.may_hold(self._branch[position], texts)

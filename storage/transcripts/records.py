@@ -21,8 +21,8 @@ Record = dict[str, Any]
 PADDING = re.compile("[\\s\0\x1a\ufeff]*")
 UNDECODED = re.compile("[\ud800-\udfff]")
 ENTRY_START = re.compile(
-    r'\{\s*"type"\s*:\s*"(?:session|message|compaction|custom|label|leaf|reset'
-    r'|\w{1,40}_(?:change|summary|message|info))"'
+    r'\{\s*"type"\s*:\s*"(?:session|message|compaction|custom|label|leaf|reset|usage'
+    r'|\w{1,40}_(?:change|summary|message|info|edit))"'
 )
 LINK = re.compile(r'"id"\s*:\s*"([^"\\]{1,200})"\s*,\s*"parentId"\s*:\s*(?:null|"([^"\\]{1,200})")')
 

@@ -153,6 +153,8 @@ class Imported:
     """What is wrong with each of those lines."""
     unanswered: str | None
     """The start of the user's last message, if no reply follows it."""
+    notes: list[str]
+    """Sentences on what was whole but could not be used."""
 
 
 @frozen(kw_only=True)
