@@ -25,7 +25,9 @@ SHORTEST_SECRET = 8
 LONGEST_WORD = 12
 
 # In each, the credential is what follows the first group.
-URL_CREDENTIAL = re.compile(r"(://[^\s/:@]{0,256}:(?!\d+/)(?=\S)|://(?=[^\s/:]{1,256}@))[^\s\"]{1,512}(?=@)")
+URL_CREDENTIAL = re.compile(
+    r"(://[^\s/:@]{0,256}:(?!\d+/)(?=\S)|://(?=[^\s/:]{1,256}@))(?:(?!://)[^\s\"]){1,512}(?=@)"
+)
 NAMED_CREDENTIAL = re.compile(
     r"""((?:password|passwd|pwd|secret|token|(?:api|access|account|secret)[_-]?key|[?&](?:key|sig|signature))
     (?:=|["']:\ ?))
