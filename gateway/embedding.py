@@ -14,7 +14,7 @@ from attrs import evolve
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.api.starting import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE, start_runtime
 from turnkeep.actors.channel import Channel
-from turnkeep.actors.models.choice import choose_model, keys_of
+from turnkeep.actors.models.choice import choose_model, keys_of, warn_of_too_many_tools
 from turnkeep.actors.models.contract import Model
 from turnkeep.actors.processes.commands import open_commands
 from turnkeep.actors.recipe import DEFAULT_BUILTINS, known_names, make_agent
@@ -80,6 +80,7 @@ async def open_runtime(
         )
         agent = evolve(agent, changing_tools=lambda: mcp_tools())
         audit = PolicyAudit({"policy": agent.policy}, known_names(agent))
+        warn_of_too_many_tools(agent)
         async with (
             open_store(store) if isinstance(store, str | os.PathLike) else nullcontext(store) as opened,
             open_commands(output_folder=folder / OUTPUT_FOLDER, secrets=secrets) as commands,

@@ -8,14 +8,16 @@ from attrs import frozen
 
 from turnkeep.actors.conversation import Text, Thinking, ToolCall, Usage
 from turnkeep.actors.models.attachments import PDF, Attachment
+from turnkeep.actors.models.cache import split_notes
 from turnkeep.actors.models.contract import ModelError, ModelRequest, ToolSpec
 from turnkeep.actors.models.draft import Draft, Part, declined
 from turnkeep.actors.models.encoding import describe_tool, encode, encode_body
 from turnkeep.actors.models.endpoint import Endpoint
 from turnkeep.actors.models.events import Event, as_json, malformed, take, take_all, tokens
 from turnkeep.actors.models.history import Audience
-from turnkeep.actors.models.items import Item, Reply, Result
+from turnkeep.actors.models.items import Item, Reply, Result, as_prompt
 from turnkeep.actors.models.memo import remembered
+from turnkeep.actors.models.options import options_for
 from turnkeep.actors.models.past import encode_history
 from turnkeep.actors.models.text import clean
 
@@ -25,8 +27,8 @@ API_VERSION = "2023-06-01"
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
 DROP_STALE = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
 
-# The API demands a limit. A thinking budget comes on top of this one.
-DEFAULT_OUTPUT_TOKENS = 16_384
+# The least that is left for the answer, beyond a thinking budget.
+ANSWER_TOKENS = 16_384
 
 USAGE_FIELDS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
@@ -56,24 +58,32 @@ class Messages:
         # Writing to the cache costs extra, and nothing reads a summary's request again.
         cached = request.purpose == "reply" and "cache_control" not in self.options
         instructions = encode({"type": "text", "text": clean(request.instructions)})
-        messages = encode_history(request.messages, audience, _messages)
+        history, notes = split_notes(request.messages)
+        messages = encode_history(history, audience, _messages)
+
+        if cached:
+            messages = _with_marks(messages)
+        if notes:
+            blocks = (_blocks(as_prompt(note, audience.timezone)) for note in notes)
+            messages[-1] = b",".join([messages[-1].removesuffix(b"]}"), *blocks]) + b"]}"
 
         return encode_body(
-            self._fields(audience),
+            self._fields(request, audience),
             system=[_marked(instructions) if cached else instructions]
             if request.instructions.strip()
             else [],
             tools=map(_tool, request.tools),
-            messages=_with_marks(messages) if cached else messages,
+            messages=messages,
         )
 
     def reader(self, draft: Draft) -> "MessageReader":
         return MessageReader(draft)
 
-    def _fields(self, audience: Audience) -> dict[str, Any]:
+    def _fields(self, request: ModelRequest, audience: Audience) -> dict[str, Any]:
         budget = tokens(self.options.get("thinking"), "budget_tokens")
-        limit = self.max_output_tokens or DEFAULT_OUTPUT_TOKENS + budget
-        fields = {"model": self.model, "stream": True, "max_tokens": limit, **self.options}
+        limit = self.max_output_tokens or max(audience.output_tokens, budget and budget + ANSWER_TOKENS)
+        fields: dict[str, Any] = {"model": self.model, "stream": True, "max_tokens": limit}
+        fields |= options_for(request, self.options)
 
         # With a budget, the API demands the very blocks that are being left out.
         if budget and not audience.thinking:
@@ -81,8 +91,6 @@ class Messages:
         if self._drops_stale_thinking(audience):
             # The models that check think adaptively unless they are told otherwise.
             fields["thinking"] = fields.get("thinking", {"type": "adaptive"}) | DROP_STALE
-        if not audience.tools:
-            fields.pop("tool_choice", None)
         return fields
 
     def _drops_stale_thinking(self, audience: Audience) -> bool:

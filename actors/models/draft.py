@@ -9,6 +9,7 @@ from turnkeep.actors.conversation import Block, Text, Thinking, ToolCall, Usage
 from turnkeep.actors.models.contract import ModelError, ModelReply, ToolSpec
 from turnkeep.actors.models.names import ANY_CALL_ID, CallIds, wire_name
 from turnkeep.actors.models.text import mend
+from turnkeep.actors.models.think_tag import ThinkTag
 
 # The longest replies are 128,000 tokens, about a quarter of this.
 MAX_REPLY_CHARACTERS = 2_000_000
@@ -45,6 +46,9 @@ class Draft:
         self._size = 0
         self._shown: Part | None = None
         self._half_of_pair = ""
+        self._tag = ThinkTag()
+        self._first_text: Part | None = None
+        self._tagged = Part("thinking")
 
     @property
     def empty(self) -> bool:
@@ -60,10 +64,18 @@ class Draft:
         return part
 
     def write(self, part: Part, piece: str) -> None:
-        if piece:
-            part.pieces.append(self.count(piece))
-            if part.kind == "text":
-                self._show(part, piece)
+        if not self.count(piece):
+            return
+        if part.kind != "text":
+            part.pieces.append(piece)
+            return
+
+        self._first_text = self._first_text or part
+        if part is self._first_text:
+            self._keep(part, *self._tag.feed(piece))
+        else:
+            self._keep(self._first_text, *self._tag.finish())
+            self._keep(part, "", piece)
 
     def count(self, piece: str) -> str:
         """Charge something that will be kept to the reply's size."""
@@ -75,6 +87,8 @@ class Draft:
     def reply(self) -> ModelReply:
         if not self.complete:
             raise ModelError("The model's reply was cut off before its end.")
+        if self._first_text:
+            self._keep(self._first_text, *self._tag.finish())
         if self._half_of_pair:
             self._on_text(mend(self._half_of_pair))
 
@@ -83,10 +97,20 @@ class Draft:
         if self.truncated and parts and not parts[-1].pieces and parts[-1].kind == "call":
             parts = parts[:-1]
 
+        if thinking := self._tagged.content.strip():
+            parts = [Part("thinking", pieces=[thinking]), *parts]
+
         # Results are stored as they finish, so only its id ties one to its call.
         ids = CallIds(ANY_CALL_ID)
         blocks = (self._block(part, ids) for part in parts if part.pieces or part.signature or part.name)
         return ModelReply(tuple(blocks), self.usage, self.truncated)
+
+    def _keep(self, part: Part, thinking: str, text: str) -> None:
+        if thinking:
+            self._tagged.pieces.append(thinking)
+        if text:
+            part.pieces.append(text)
+            self._show(part, text)
 
     def _show(self, part: Part, piece: str) -> None:
         # A message's text joins its blocks with a line break, so the stream does too.
@@ -117,4 +141,4 @@ def too_large(limit: str) -> ModelError:
 
 
 def declined() -> ModelError:
-    return ModelError("The provider's content filter stopped the reply. Try other words.", "refused")
+    return ModelError("The provider's content filter stopped the reply.", "refused", objection=True)

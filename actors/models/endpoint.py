@@ -1,6 +1,7 @@
 """One streaming HTTP call to a model's server."""
 
 import os
+import re
 import ssl
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -14,6 +15,7 @@ from turnkeep.actors.models.contract import ModelError
 from turnkeep.actors.models.draft import Draft, too_large
 from turnkeep.actors.models.events import DONE, Event, EventSplitter, malformed, parse
 from turnkeep.actors.models.failures import http_failure, stream_failure
+from turnkeep.actors.models.headers import merged, secrets_in
 from turnkeep.actors.secrets import Secrets
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ MAX_BODY_BYTES = 16 * 1024 * 1024
 MAX_ERROR_BYTES = 64 * 1024
 
 HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "turnkeep"}
+ROUTES = re.compile(r"/(chat/completions|responses)$")
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -39,14 +42,17 @@ class Reader(Protocol):
 
 
 class Endpoint:
-    def __init__(self, url: str, key: str, idle_timeout: float) -> None:
+    def __init__(
+        self, url: str, key: str, idle_timeout: float, headers: Mapping[str, str] | None = None
+    ) -> None:
         parts = urlsplit(url)
         password = unquote(parts.password or "")
 
         self.key = key
         self.host = parts.hostname or ""
         self.has_path = bool(parts.path.strip("/"))
-        self.secrets = Secrets([key, password])
+        self._headers = headers or {}
+        self.secrets = Secrets([key, password, *secrets_in(self._headers)])
         self._idle_timeout = idle_timeout
         self._tls: ssl.SSLContext | None = None
         self._loading = trio.Lock()
@@ -58,7 +64,7 @@ class Endpoint:
 
     def url_of(self, route: str) -> str:
         """The address of `route`, whether or not the user wrote its `/v1`, or all of it, into the base."""
-        path = self._url.path.rstrip("/").removesuffix(route)
+        path = ROUTES.sub("", self._url.path.rstrip("/").removesuffix(route))
         if route.startswith("/v1/"):
             path = path.removesuffix("/v1")
         return self._url._replace(path=path + route).geturl()
@@ -66,13 +72,14 @@ class Endpoint:
     async def post(self, url: str, headers: Mapping[str, str], body: bytes, reader: Reader) -> None:
         """Feed the response to `reader`. Cancellation closes the connection."""
         client = await self._client()
+        headers = merged({**HEADERS, **headers}, self._headers)
 
         import httpx2
 
         try:
             async with (
                 client,
-                client.stream("POST", url, headers={**HEADERS, **headers}, content=body) as response,
+                client.stream("POST", url, headers=headers, content=body) as response,
                 _chunks_of(response) as chunks,
             ):
                 await self._receive(response, chunks, reader)

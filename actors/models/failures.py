@@ -5,24 +5,53 @@ import re
 import time
 from collections.abc import Mapping
 from email.utils import mktime_tz, parsedate_tz
+from functools import partial
 
 from turnkeep.actors.models.contract import Failure, ModelError
 from turnkeep.actors.secrets import Secrets
 
 MAX_DETAIL = 400
 
-OVERFLOW = re.compile(
-    r"context[_ ](length|size|window|limit)|prompt is too long|input is too long|prompt too long"
-    r"|maximum (prompt|model) length|exceeds the maximum number of tokens|request[_ ]too[_ ]large"
-    r"|reduce the length of the messages|input is too large to process|exceeded model token limit"
-    r"|maximum allowed input length|range of input length",
-    re.IGNORECASE,
+_pattern = partial(re.compile, flags=re.IGNORECASE | re.DOTALL)
+
+# Each says that the input is too long. A mere mention of the context window does not.
+OVERFLOW = _pattern(
+    r"context_(length|window)_exceeded|exceed_context_size|request_too_large"
+    r"|(exceed\w*|(longer|larger|greater) than) (the |this |its )?(\w+'s |model |available |max\w* ){0,3}"
+    r"(context[_ ](length|size|window|limit)|(prompt|model|allowed input) length"
+    r"|number of tokens|token limit)"
+    r"|context[_ ](length|size|window|limit) (has been |is |was )?exceed|context window exceeds limit"
+    r"|maximum (context|prompt) length is \d|too large for model with \d+ maximum context"
+    r"|context length (is|of) only \d|(prompt|input) (is )?too long|input is too large to process"
+    r"|reduce the length of the messages|range of input length"
 )
-NO_CREDIT = re.compile(
-    r"insufficient[_ ](quota|credits|balance|funds)|credit balance|billing_(error|hard_limit|not_active)",
-    re.IGNORECASE,
+WINDOW = _pattern(r"context (?:length|limit)(?: is(?: only)?|: \d+ \+ \d+ >) (\d{1,9})")
+OUTPUT = _pattern(r"(\d{1,9}) (?:in the completion|in the output|output tokens)|(?:too large:|\+) (\d{1,9})")
+BAD_OUTPUT_LIMIT = _pattern(
+    r"max_(completion_|output_|new_)?tokens\W{0,3}(\(?\d+\)? ?)?"
+    r"(>|is too large|must be|exceeds|cannot be greater|is greater|value)"
 )
-NO_TOOLS = re.compile(r"not support tool|support tool use|enable-auto-tool-choice|--jinja", re.IGNORECASE)
+
+NO_CREDIT = _pattern(
+    r"insufficient[_ ](quota|credits|balance|funds)|credit[_ ]balance|billing_(error|hard_limit|not_active)"
+)
+SPEND_LIMIT = _pattern(r"spend(ing)?[_ ](limit|cap)|usage_limit_exceeded|API usage limits|budget_exceeded")
+BAD_KEY = _pattern(r"API[_ ]key (not valid|expired)|API_KEY_INVALID|pass a valid API key|incorrect API key")
+NO_WORKSPACE = _pattern(r"anthropic-workspace-id")
+FILTERED = _pattern(
+    r"content[_ ](filter|policy|management policy|exists risk)|invalid_prompt|data_inspection_failed"
+    r"|(was|been) flagged|prohibited_content"
+)
+NO_MODEL = _pattern(r"model_not_found|invalid[_ ]model|not a valid model|model not exist")
+NO_TOOLS = _pattern(r"not support tool|support tool use|enable-auto-tool-choice|--jinja")
+TOO_MANY_TOOLS = _pattern(
+    r"'tools'.{0,60}?(?:maximum length|1 to) (\d{1,6})|(?:maximum of|at most) (\d{1,6}) (?:tools|function)"
+)
+WANTS_RESPONSES = _pattern(r"(use|using|only\b.{0,30}) (the )?\W?(/?v1/responses|/responses|responses api)")
+BAD_OPTION = _pattern(r"(unsupported|unknown)[_ ]parameter|unrecognized request argument")
+
+CONTENT_FILTER = "The provider's content filter refused the request."
+UNEXPLAINED = "The model's server refused the request."
 
 # Providers quote a wrong key with its middle starred out.
 KEY = re.compile(r"\bsk-[\w*.-]{8,}")
@@ -44,60 +73,119 @@ STATUS_OF_TYPE = {
 class Rejection(ModelError):
     """The server turned down what the request holds, before it streamed anything."""
 
-    def __init__(self, error: ModelError, status: int, detail: str) -> None:
-        super().__init__(str(error), error.kind, retry_after=error.retry_after)
+    def __init__(self, error: ModelError, status: int, said: str) -> None:
+        super().__init__(
+            str(error),
+            error.kind,
+            retry_after=error.retry_after,
+            detail=error.detail,
+            objection=error.objection,
+        )
         self.status = status
-        self.detail = detail
+        self.said = said
+        """All of the server's words. They may hold a secret, and are only for choosing a concession."""
 
 
 def http_failure(status: int, headers: Mapping[str, str], body: object, secrets: Secrets) -> ModelError:
-    detail, codes = _read(body)
-    kind, cause = _classify(status, f"{codes} {detail}")
-    if kind == "transient" and headers.get("x-should-retry") == "false":
-        kind = "refused"
+    said, codes = _read(body)
+    error = _error(status, said, codes, secrets, f" (HTTP {status})")
+    error.retry_after = _retry_after(headers)
 
-    message = f"{cause} (HTTP {status}{_quoted(detail, secrets)})"
-    return _rejection(ModelError(message, kind, retry_after=_retry_after(headers)), status, detail)
+    if error.kind == "transient" and headers.get("x-should-retry") == "false":
+        error.kind = "refused"
+    return _rejection(error, status, said)
 
 
 def stream_failure(event: Mapping[str, object], secrets: Secrets, *, at_start: bool) -> ModelError:
     """A router may send its 200 before the provider behind it has looked at the request."""
-    detail, codes = _read(event)
+    said, codes = _read(event)
     statuses = (
         int(code) if re.fullmatch("[45][0-9][0-9]", code) else STATUS_OF_TYPE.get(code)
         for code in codes.split()
     )
     status = next(filter(None, statuses), 500)
-    kind, cause = _classify(status, f"{codes} {detail}")
 
-    error = ModelError(f"{cause} (in its reply{_quoted(detail, secrets)})", kind)
-    return _rejection(error, status, detail) if at_start else error
+    error = _error(status, said, codes, secrets, "")
+    return _rejection(error, status, said) if at_start else error
 
 
-def _rejection(error: ModelError, status: int, detail: str) -> ModelError:
+def _error(status: int, said: str, codes: str, secrets: Secrets, ending: str) -> ModelError:
+    kind, cause = _classify(status, f"{codes} {said}")
+    objection = cause == CONTENT_FILTER or (cause == UNEXPLAINED and status in (400, 422))
+    return ModelError(cause + ending, kind, detail=_loggable(said or codes, secrets), objection=objection)
+
+
+def _rejection(error: ModelError, status: int, said: str) -> ModelError:
     # llama.cpp answers 500 to what its template cannot take, and OpenRouter 404 to an image.
-    about_content = status in (400, 404, 415, 422, 500) and error.kind != "overflow"
-    return Rejection(error, status, detail) if about_content else error
+    can_change = status in (400, 404, 415, 422, 500) and not str(error).startswith(CONTENT_FILTER)
+    return Rejection(error, status, said) if can_change else error
 
 
 def _classify(status: int, said: str) -> tuple[Failure, str]:
-    if status == 402 or NO_CREDIT.search(said):
-        return "refused", "The model's account has no credit. Add some, or choose another model."
-    if status == 401:
-        return "refused", "The model's server did not accept the API key. Check the key."
+    if cause := _about_the_account(status, said):
+        return "refused", cause
+    if FILTERED.search(said) and (status < 429 or status == 500):
+        return "refused", CONTENT_FILTER
     if status == 403:
         return "refused", "The model's server denied access. Check what the API key may use."
-    if status == 413 or OVERFLOW.search(said):
+    if _output_cannot_fit(said):
+        return (
+            "refused",
+            "The limit on the reply's length is too high for the model. Lower max_output_tokens.",
+        )
+    if _is_overflow(status, said):
         return "overflow", "The conversation is too long for the model."
-    if NO_TOOLS.search(said):
-        return "refused", "The model cannot call tools. Choose one that can, or turn them on in its server."
-    if status in (404, 405, 501) or status < 400:
-        return "refused", "The model was not found. Check its name and base_url."
+    if cause := _about_the_settings(status, said):
+        return "refused", cause
     if status == 429:
         return "transient", "The model's server is limiting the rate of requests."
     if status in (408, 409) or status >= 500:
         return "transient", "The model's server failed or is overloaded."
-    return "refused", "The model's server refused the request."
+    return "refused", UNEXPLAINED
+
+
+def _about_the_account(status: int, said: str) -> str | None:
+    if SPEND_LIMIT.search(said):
+        return "The model's account has reached its spending limit. Raise it, or choose another model."
+    if status == 402 or NO_CREDIT.search(said):
+        return "The model's account has no credit. Add some, or choose another model."
+    if NO_WORKSPACE.search(said):
+        return "The API key needs a valid workspace. Set anthropic-workspace-id in the model's headers."
+    if status == 401 or BAD_KEY.search(said):
+        return "The model's server did not accept the API key. Check the key."
+    return None
+
+
+def _about_the_settings(status: int, said: str) -> str | None:
+    if WANTS_RESPONSES.search(said):
+        return 'The model needs the Responses API. Set api to "responses".'
+    if NO_TOOLS.search(said):
+        return "The model cannot call tools. Choose one that can, or turn them on in its server."
+    if most := _number(TOO_MANY_TOOLS, said):
+        return f"The model takes at most {most} tools, and was given more. Remove some, or deny them."
+    if status in (404, 405, 501) or status < 400 or (status == 400 and NO_MODEL.search(said)):
+        return "The model was not found. Check its name and base_url."
+    if status in (400, 422) and BAD_OPTION.search(said):
+        return "The model does not take one of the request's fields. Check the model's options."
+    return None
+
+
+def _is_overflow(status: int, said: str) -> bool:
+    if status == 429:
+        # This one request is more than a whole minute's allowance, so waiting cannot help.
+        return "request too large" in said.lower()
+    return status == 413 or (status in (400, 422, 500) and bool(OVERFLOW.search(said)))
+
+
+def _output_cannot_fit(said: str) -> bool:
+    """Whether the room asked for the reply is too much even for an empty conversation."""
+    window, output = _number(WINDOW, said), _number(OUTPUT, said)
+    return output >= window if window and output else bool(BAD_OUTPUT_LIMIT.search(said))
+
+
+def _number(pattern: re.Pattern[str], said: str) -> int:
+    found = pattern.search(said)
+    return int(next(filter(None, found.groups()))) if found else 0
 
 
 def _read(body: object) -> tuple[str, str]:
@@ -110,20 +198,29 @@ def _read(body: object) -> tuple[str, str]:
         return (MARKUP.sub(" ", body) if isinstance(body, str) else ""), ""
 
     # OpenRouter passes on the words of the provider behind it as `raw`.
-    metadata = body.get("metadata")
-    raw = metadata.get("raw") if isinstance(metadata, dict) else None
-    detail = " ".join(str(part) for part in (body.get("message"), body.get("detail"), raw) if part)
-    return detail, f"{body.get('code') or ''} {body.get('type') or ''}"
+    parts = (body.get("message"), body.get("detail"), _inner(body, "metadata", "raw"))
+    codes = (body.get("code"), body.get("type"), _inner(body, "details", "error_code"))
+    return " ".join(_words(part) for part in parts if part), " ".join(str(code) for code in codes if code)
 
 
-def _quoted(detail: str, secrets: Secrets) -> str:
+def _inner(body: Mapping[str, object], table: str, name: str) -> object:
+    inner = body.get(table)
+    return inner.get(name) if isinstance(inner, dict) else None
+
+
+def _words(part: object) -> str:
+    """A list of validation errors quotes the request as `input`, and a user's words are not the server's."""
+    faults = part.get("detail") if isinstance(part, dict) else part
+    if not isinstance(faults, list):
+        return str(part)
+    return str([{**fault, "input": None} if isinstance(fault, dict) else fault for fault in faults])
+
+
+def _loggable(said: str, secrets: Secrets) -> str:
     # Scrubbed before it is cut, so that no half of a secret is left.
-    scrubbed = KEY.sub("[secret]", secrets.scrub(detail))[: 10 * MAX_DETAIL]
+    scrubbed = KEY.sub("[secret]", secrets.scrub(said))[: 10 * MAX_DETAIL]
     line = " ".join("".join(letter if letter.isprintable() else " " for letter in scrubbed).split())
-
-    if len(line) > MAX_DETAIL:
-        line = line[:MAX_DETAIL] + "…"
-    return f": {line}" if line else ""
+    return line[:MAX_DETAIL] + "…" if len(line) > MAX_DETAIL else line
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

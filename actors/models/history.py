@@ -4,7 +4,8 @@ In the result:
 
 - the first item is a `Prompt`, the last is no `Reply`, and two replies are never neighbours;
 - each reply is followed at once by one `Result` for each of its calls, in order, and there is no other;
-- call ids are unique, and no item or text is empty.
+- call ids are unique, unless the reader itself repeated one and may see it again;
+- no item or text is empty.
 
 A longer history starts with the same items, which keeps the provider's prompt cache warm. The exceptions are
 a result that arrives late, and old attachments that make room for new ones.
@@ -12,6 +13,7 @@ a result that arrives late, and old attachments that make room for new ones.
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
 from attrs import frozen
 
@@ -27,7 +29,7 @@ from turnkeep.actors.models.items import (
     as_result,
     stored_call_ids,
 )
-from turnkeep.actors.models.names import CALL_ID, CallIds
+from turnkeep.actors.models.names import CALL_ID, OWN_CALL_ID, CallIds
 from turnkeep.actors.models.text import runtime_note
 
 # Anthropic takes 32 MB a request, and only small images in a request with more than 20.
@@ -38,6 +40,8 @@ OPENING = Prompt((runtime_note("start", "The conversation starts here."),))
 CONTINUE = Prompt((runtime_note("continue", "There is no new message. Continue."),))
 INTERRUPTED = "The call was interrupted and left no result. Its outcome is unknown."
 
+Api = Literal["chat", "responses", "messages"]
+
 Places = dict[str, list[tuple[int, str]]]
 """By a call's stored id: where each result that it waits for goes, and the id to send."""
 
@@ -47,11 +51,15 @@ class Audience:
     """The model that will read the conversation, and what it can take."""
 
     model: str
+    api: Api = "messages"
+    timezone: str | None = None
     tools: bool = True
     thinking: bool = True
     images: int = MAX_ATTACHMENTS
     documents: int = MAX_ATTACHMENTS
     call_id: re.Pattern[str] = CALL_ID
+    own_ids: bool = True
+    """It gets back unchanged the call ids that it made, since a signature may cover them."""
     alternating: bool = False
     """Its template demands that the user and the assistant take turns."""
     text_parts: bool = True
@@ -59,6 +67,17 @@ class Audience:
     stream_options: bool = True
     sealed_reasoning: bool = True
     """It can be asked for encrypted reasoning. A model that does not reason may refuse that."""
+    limit_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+    output_tokens: int = 64_000
+    """For a protocol that demands a limit, when the user set none. Thinking counts against it."""
+    cache_key: bool = False
+    """It takes `prompt_cache_key`."""
+    mark: Literal["", "cache_control", "prompt_cache_breakpoint"] = ""
+    """The field that ends a cached prefix, in OpenAI's protocols."""
+    demands_reasoning: bool = False
+    """It refuses a reply without `reasoning_content`, even another model's."""
+    demands_signatures: bool = False
+    """It refuses calls without a thought signature, even another model's."""
     checks_binding: bool = False
     """It refuses thinking whose earlier history has changed, unless it is asked to drop it."""
     versioned: bool = False
@@ -87,7 +106,7 @@ def _paired(messages: Iterable[Message], audience: Audience, ids: CallIds) -> li
             place, id = places[message.call_id].pop(0)
             items[place] = as_result(message, id)
         else:
-            items.append(as_prompt(message))
+            items.append(as_prompt(message, audience.timezone))
 
     return items
 
@@ -103,7 +122,7 @@ def _add_reply(items: list[Item], places: Places, message: Message, ids: CallIds
             items.append(reply)
         return
 
-    sent = tuple(map(ids.take, stored))
+    sent = _ids_to_send(message, ids, audience)
     reply = as_reply(message, sent, own)
     assert reply is not None
     items.append(reply)
@@ -113,6 +132,17 @@ def _add_reply(items: list[Item], places: Places, message: Message, ids: CallIds
     for stored_id, id in zip(stored, sent, strict=True):
         places[stored_id].append((len(items), id))
         items.append(Result(id, INTERRUPTED, True))
+
+
+def _ids_to_send(message: Message, ids: CallIds, audience: Audience) -> tuple[str, ...]:
+    stored = stored_call_ids(message)
+    if not (audience.own_ids and message.model == audience.model):
+        return tuple(map(ids.take, stored))
+
+    # Some servers number the calls of each reply from zero. Only chat completions can take that back.
+    if audience.api == "chat":
+        ids.release(filter(OWN_CALL_ID.fullmatch, stored))
+    return tuple(ids.take(id, OWN_CALL_ID) for id in stored)
 
 
 def _bridged(items: Sequence[Item]) -> list[Item]:

@@ -12,9 +12,13 @@ from turnkeep.actors.models.attachments import Attachment, mention, show
 from turnkeep.actors.models.memo import remembered
 from turnkeep.actors.models.names import wire_name
 from turnkeep.actors.models.text import clean, labelled, mend, runtime_note, unlabelled
+from turnkeep.actors.settings import zone_named
 
 # Servers' JSON parsers stop at about twice this depth.
 MAX_ARGUMENT_DEPTH = 64
+
+# The standard library's names follow the locale.
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
 @frozen
@@ -49,18 +53,19 @@ Item = Prompt | Reply | Result
 
 
 @remembered
-def as_prompt(message: Message) -> Prompt:
+def as_prompt(message: Message, timezone: str | None) -> Prompt:
     """A user's message, a system message, or a tool's result that no call stands before."""
     match message.role:
         case "user":
             words = [Text(unlabelled(message.text))] if message.text.strip() else []
             content = [*_attachments(message), *words] or [runtime_note("empty", "The message was empty.")]
-            return Prompt((*_metadata(message), *content))
+            return Prompt((*_metadata(message, timezone), *content))
         case "tool":
             label = "tool error" if message.error else "tool result"
             return Prompt((runtime_note(label, message.text, tool=message.tool), *_attachments(message)))
         case _:
-            return Prompt((runtime_note(message.label or "system", message.text), *_attachments(message)))
+            note = runtime_note(message.label or "system", message.text, **_time(message.at, timezone))
+            return Prompt((note, *_attachments(message)))
 
 
 @remembered
@@ -118,21 +123,26 @@ def stored_call_ids(message: Message) -> tuple[str, ...]:
     return tuple(call.id for call in message.calls)
 
 
-def _metadata(message: Message) -> list[Text]:
-    time = _time(message.at)
+def _metadata(message: Message, timezone: str | None) -> list[Text]:
+    time = _time(message.at, timezone)
     quote = f"In reply to:\n{message.quote}" if message.quote.strip() else ""
 
     if not (message.sender or time or quote):
         return []
-    return [labelled("metadata", quote, sender=message.sender, time=time)]
+    return [labelled("metadata", quote, sender=message.sender, **time)]
 
 
-def _time(at: float) -> str:
-    # Always UTC: a gateway in another zone must write the same bytes, or the prompt cache is lost.
+def _time(at: float, timezone: str | None) -> dict[str, str]:
+    """When the message was stored, and never the present, so that every request has the same bytes."""
+    if not at:
+        return {}
     try:
-        return datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds") if at else ""
+        local = datetime.fromtimestamp(at, UTC).astimezone(zone_named(timezone))
     except (OverflowError, OSError, ValueError):
-        return ""
+        return {}
+
+    zone = timezone or local.tzname() or ""
+    return {"time": local.isoformat(timespec="seconds"), "weekday": WEEKDAYS[local.weekday()], "zone": zone}
 
 
 def _attachments(message: Message) -> Iterator[Text | Attachment]:

@@ -3,12 +3,15 @@
 import hashlib
 import re
 from collections import Counter
+from collections.abc import Iterable
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 FORBIDDEN = re.compile(r"[^A-Za-z0-9_-]")
 
 # Anthropic limits the characters, and OpenAI the length.
 CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+# Not "|", with which a transcript joins two ids into one that no server made.
+OWN_CALL_ID = re.compile(r"[A-Za-z0-9_.:+/=#@-]+")
 ANY_CALL_ID = re.compile(".*", re.DOTALL)
 MISTRAL_CALL_ID = re.compile(r"[A-Za-z0-9]{9}")
 
@@ -32,14 +35,17 @@ class CallIds:
         self._taken: set[str] = set()
         self._replacements: Counter[str] = Counter()
 
-    def take(self, stored: str) -> str:
+    def take(self, stored: str, allowed: re.Pattern[str] | None = None) -> str:
         id = stored
-        while id in self._taken or not self._allowed.fullmatch(id):
+        while id in self._taken or not (allowed or self._allowed).fullmatch(id):
             self._replacements[stored] += 1
             id = digest(f"{self._replacements[stored]} {stored}")
 
         self._taken.add(id)
         return id
+
+    def release(self, ids: Iterable[str]) -> None:
+        self._taken.difference_update(ids)
 
     def copy(self) -> "CallIds":
         ids = CallIds(self._allowed)

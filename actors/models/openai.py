@@ -9,6 +9,7 @@ from attrs import frozen
 
 from turnkeep.actors.conversation import Text, Thinking, ToolCall
 from turnkeep.actors.models.attachments import PDF, Attachment
+from turnkeep.actors.models.cache import marked_message, split_notes, wants_marks, with_marks
 from turnkeep.actors.models.contract import ModelRequest, ToolSpec
 from turnkeep.actors.models.draft import Draft
 from turnkeep.actors.models.encoding import describe_tool, encode, encode_body
@@ -18,10 +19,13 @@ from turnkeep.actors.models.items import Item, Prompt, Reply, Result
 from turnkeep.actors.models.memo import remembered
 from turnkeep.actors.models.names import digest
 from turnkeep.actors.models.openai_stream import REASONING_FIELDS, ChunkReader
+from turnkeep.actors.models.options import options_for
 from turnkeep.actors.models.past import encode_history
 from turnkeep.actors.models.text import clean
 
-OPENAI_HOSTS = ("api.openai.com", ".openai.azure.com")
+# What stands in for the reasoning of another model. Google documents its value.
+NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+NO_REASONING = " "
 
 PAUSE = Reply((Text("…"),))
 
@@ -41,11 +45,17 @@ class ChatCompletions:
         return {"authorization": f"Bearer {self.endpoint.key}"} if self.endpoint.key else {}
 
     def body(self, request: ModelRequest, audience: Audience) -> bytes:
-        messages = encode_history(request.messages, audience, _messages)
+        history, notes = split_notes(request.messages)
+        messages = encode_history(history + notes, audience, _messages)
+        system = {"role": "system", "content": clean(request.instructions)}
+
+        if wants_marks(request, audience, notes) and "cache_control" not in self.options:
+            messages = with_marks(messages, len(notes), audience.mark)
+            system = marked_message(system, audience.mark)
 
         # Many templates take a system message only in first place, so the runtime's notes are never one.
         if request.instructions.strip():
-            messages.insert(0, encode({"role": "system", "content": clean(request.instructions)}))
+            messages.insert(0, encode(system))
 
         fields = self._fields(request, audience)
         return encode_body(fields, tools=map(_tool, request.tools), messages=messages)
@@ -55,24 +65,22 @@ class ChatCompletions:
 
     def _fields(self, request: ModelRequest, audience: Audience) -> dict[str, Any]:
         fields: dict[str, Any] = {"model": self.model, "stream": True}
-        at_openai = self.endpoint.host.endswith(OPENAI_HOSTS)
+        options = options_for(request, self.options)
 
         if audience.stream_options:
             fields["stream_options"] = {"include_usage": True}
-
-        # OpenAI's reasoning models refuse the older name, and Ollama ignores the newer.
-        if self.max_output_tokens:
-            fields["max_completion_tokens" if at_openai else "max_tokens"] = self.max_output_tokens
-        if at_openai and request.session_key:
+        if audience.cache_key and request.session_key:
             fields["prompt_cache_key"] = digest(request.session_key)
 
-        for_tools = () if request.tools else ("tool_choice", "parallel_tool_calls")
-        return fields | {name: value for name, value in self.options.items() if name not in for_tools}
+        # OpenAI's reasoning models refuse the older name, and Ollama ignores the newer.
+        if limit := options.pop("max_tokens", self.max_output_tokens):
+            fields[audience.limit_field] = limit
+        return fields | options
 
 
 def _messages(items: Sequence[Item], audience: Audience) -> list[bytes]:
-    encoder = _message if audience.text_parts else _joined_message
-    return list(map(encoder, _alternating(items) if audience.alternating else items))
+    demands = (audience.text_parts, audience.demands_reasoning, audience.demands_signatures)
+    return [_message(item, *demands) for item in (_alternating(items) if audience.alternating else items)]
 
 
 def _alternating(items: Sequence[Item]) -> Iterator[Item]:
@@ -96,18 +104,10 @@ def _tool(tool: ToolSpec) -> bytes:
 
 
 @remembered
-def _joined_message(item: Item) -> bytes:
-    if not isinstance(item, Prompt) or item.has_attachments:
-        return _message(item)
-
-    text = "\n".join(part.text for part in item.parts if isinstance(part, Text))
-    return encode({"role": "user", "content": text})
-
-
-@remembered
-def _message(item: Item) -> bytes:
+def _message(item: Item, text_parts: bool, demands_reasoning: bool, demands_signatures: bool) -> bytes:
     match item:
-        case Prompt((Text(text),)):
+        case Prompt(parts) if not item.has_attachments and (len(parts) == 1 or not text_parts):
+            text = "\n".join(part.text for part in parts if isinstance(part, Text))
             return encode({"role": "user", "content": text})
         case Prompt():
             return encode({"role": "user", "content": [_part(part) for part in item.parts]})
@@ -117,7 +117,16 @@ def _message(item: Item) -> bytes:
                 {"role": "tool", "tool_call_id": id, "content": f"Error: {text}" if error else text}
             )
         case Reply():
-            return encode(_assistant(item))
+            message = _assistant(item)
+            if demands_reasoning:
+                message.setdefault("reasoning_content", NO_REASONING)
+
+            # Gemini signs only the first of the calls that it makes together.
+            calls = message.get("tool_calls", ())
+            if demands_signatures and not any("extra_content" in call for call in calls):
+                for call in calls:
+                    call["extra_content"] = NO_SIGNATURE
+            return encode(message)
 
 
 def _part(part: Text | Attachment) -> dict[str, Any]:

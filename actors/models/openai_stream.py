@@ -17,6 +17,7 @@ class ChunkReader:
         self._calls: dict[int, Part] = {}
         self._calls_by_id: dict[tuple[int, str], Part] = {}
         self._details: list[Event] = []
+        self._empty_reasoning = False
 
     def read(self, event: Event) -> None:
         if event is DONE:
@@ -54,6 +55,9 @@ class ChunkReader:
         self.draft.complete = True
         if self._details:
             self._part("thinking").signature = as_json(self._details)
+        elif self._empty_reasoning and self._calls and "thinking" not in self._prose:
+            # DeepSeek wants the field back with its calls, although it held nothing.
+            self._part("thinking").signature = "reasoning_content"
 
     def _part(self, kind: Kind) -> Part:
         if kind not in self._prose:
@@ -77,6 +81,8 @@ class ChunkReader:
             self._write("text", take(part, "text", str))
 
     def _read_reasoning(self, delta: Event) -> None:
+        self._empty_reasoning |= delta.get("reasoning_content") == ""
+
         # vLLM sends the same text in both fields.
         for field in REASONING_FIELDS:
             if delta.get(field):

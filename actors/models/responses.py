@@ -9,6 +9,7 @@ from attrs import frozen
 
 from turnkeep.actors.conversation import Text, Thinking, ToolCall
 from turnkeep.actors.models.attachments import PDF, Attachment
+from turnkeep.actors.models.cache import split_notes, wants_marks, with_marks
 from turnkeep.actors.models.contract import ModelRequest, ToolSpec
 from turnkeep.actors.models.draft import Draft
 from turnkeep.actors.models.encoding import describe_tool, encode, encode_body
@@ -18,6 +19,7 @@ from turnkeep.actors.models.history import Audience
 from turnkeep.actors.models.items import Item, Prompt, Reply, Result
 from turnkeep.actors.models.memo import remembered
 from turnkeep.actors.models.names import digest
+from turnkeep.actors.models.options import options_for
 from turnkeep.actors.models.past import encode_history
 from turnkeep.actors.models.responses_options import translate
 from turnkeep.actors.models.responses_stream import SIGNED, ResponseReader
@@ -44,7 +46,10 @@ class Responses:
         return {"authorization": f"Bearer {self.endpoint.key}"} if self.endpoint.key else {}
 
     def body(self, request: ModelRequest, audience: Audience) -> bytes:
-        items = encode_history(request.messages, audience, _items)
+        history, notes = split_notes(request.messages)
+        items = encode_history(history + notes, audience, _items)
+        if wants_marks(request, audience, notes):
+            items = with_marks(items, len(notes), audience.mark, "input_text")
         return encode_body(self._fields(request, audience), tools=map(_tool, request.tools), input=items)
 
     def reader(self, draft: Draft) -> ResponseReader:
@@ -68,15 +73,10 @@ class Responses:
             fields["instructions"] = clean(request.instructions)
         if request.session_key:
             fields["prompt_cache_key"] = digest(request.session_key)
-        fields |= self._options
+        fields |= options_for(request, self._options)
 
         if self._limit:
             fields["max_output_tokens"] = self._limit
-        if request.purpose == "summary":
-            fields.pop("text", None)
-        if request.purpose == "summary" or not request.tools:
-            fields.pop("tool_choice", None)
-            fields.pop("parallel_tool_calls", None)
         return fields
 
 

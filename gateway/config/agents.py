@@ -9,7 +9,7 @@ import attrs
 from attrs import evolve, frozen
 
 from turnkeep.actors.agent import Agent
-from turnkeep.actors.models.choice import IDLE_TIMEOUT, choose_model
+from turnkeep.actors.models.choice import IDLE_TIMEOUT, choose_model, warn_of_too_many_tools
 from turnkeep.actors.models.contract import Model
 from turnkeep.actors.recipe import known_names, make_agent
 from turnkeep.actors.session.rules.subagents import CHILD
@@ -50,6 +50,12 @@ def make_agents(
         pattern: _changes(config, default, override, join("sessions", pattern))
         for pattern, override in config.tables.sessions.items()
     }
+
+    warn_of_too_many_tools(default)
+    for changes in overrides.values():
+        if "models" in changes:
+            policy = {**default.policy, **changes["policy"]}
+            warn_of_too_many_tools(evolve(default, models=changes["models"], policy=policy))
 
     @lru_cache(AGENTS_REMEMBERED)
     def agent_for(key: str) -> Agent:
@@ -133,6 +139,7 @@ def _model(config: Config, table: ModelChoice, place: str) -> Model:
     if config.stand_in:
         return config.stand_in(name)
 
+    headers = {header: filled(value, f"{place}.headers") for header, value in (table.headers or {}).items()}
     try:
         return choose_model(
             name,
@@ -141,6 +148,8 @@ def _model(config: Config, table: ModelChoice, place: str) -> Model:
             max_output_tokens=table.max_output_tokens,
             idle_timeout=table.idle_timeout or IDLE_TIMEOUT,
             options=table.options,
+            api=table.api,
+            headers=headers,
         )
     except ValueError as error:
         raise ConfigError(f"{place}: {error}") from None

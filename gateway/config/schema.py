@@ -36,6 +36,8 @@ class ModelChoice:
     max_output_tokens: Count | None = None
     idle_timeout: Seconds | None = None
     options: dict[str, Any] | None = None
+    api: Literal["responses", "chat"] | None = None
+    headers: dict[str, str] | None = field(default=None, repr=False)
 
     @property
     def provider(self) -> str | None:
@@ -53,7 +55,7 @@ class ModelTable(ModelChoice):
         if self.provider and changes.provider and changes.provider != self.provider:
             start = ModelTable(fallbacks=self.fallbacks)
         elif (self.name or self.base_url) and changes.base_url and changes.base_url != self.base_url:
-            start = evolve(self, api_key="" if self.api_key is not None else None)
+            start = evolve(self, api_key="" if self.api_key is not None else None, headers=None, api=None)
 
         given = attrs.asdict(changes, recurse=False)
         return evolve(start, **{name: value for name, value in given.items() if value is not None})

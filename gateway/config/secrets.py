@@ -2,6 +2,8 @@
 
 import os
 
+from turnkeep.actors.models.headers import secrets_in
+from turnkeep.actors.models.profiles import PROFILES
 from turnkeep.actors.secrets import passwords_in
 from turnkeep.actors.tools.mcp.settings import VARIABLE
 from turnkeep.config.mistakes import ConfigError
@@ -16,6 +18,8 @@ def secrets_of(config: Config) -> list[tuple[str, str]]:
 
     addresses = [(config.store, "store"), (tables.store, "store")]
     addresses += [(model.base_url or "", "base_url") for model in models]
+    variables = [profile.url_variable for profile in PROFILES.values()]
+    addresses += [(os.environ[name], name) for name in variables if name in os.environ]
     addresses += [(server.url, f"mcp.{name}.url") for name, server in tables.mcp.items()]
     if tables.telegram:
         addresses.append((tables.telegram.base_url, "telegram.base_url"))
@@ -24,6 +28,8 @@ def secrets_of(config: Config) -> list[tuple[str, str]]:
 
     keys = [(model.api_key or "", "api_key") for model in models]
     keys += [(each.token, "gateway.tokens") for each in tables.gateway.tokens]
+    for value in (value for model in models for value in secrets_in(model.headers or {})):
+        keys += [(value, "headers"), *((found[0], "headers") for found in VARIABLE.finditer(value))]
     return [
         *(_with_source(key, place) for key, place in keys),
         *((password, place) for address, place in addresses for password in passwords_in(address)),

@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 
@@ -7,16 +6,14 @@ import pytest
 from tests.support.histories import ask
 from tests.support.providers import FakeProvider
 from turnkeep.actors.models.choice import choose_model, keys_of
-from turnkeep.actors.models.contract import ModelRequest
-from turnkeep.actors.models.endpoint import Endpoint
-from turnkeep.actors.models.history import Audience
-from turnkeep.actors.models.openai import ChatCompletions
+from turnkeep.actors.models.profiles import PROFILES
 
 
 @pytest.fixture(autouse=True)
 def no_keys(monkeypatch):
-    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
-    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
+    for profile in PROFILES.values():
+        monkeypatch.delenv(profile.key_variable, raising=False)
+        monkeypatch.delenv(profile.url_variable, raising=False)
 
 
 @pytest.mark.parametrize(
@@ -36,7 +33,19 @@ def test_the_secrets_of_a_model_that_the_host_made_can_be_found():
     ("name", "settings", "words"),
     [
         ("gpt-5", {}, "openai:MODEL"),
-        ("ollama:qwen3", {}, "set base_url"),
+        ("vllm:qwen3", {}, "set base_url"),
+        ("azure:x", {}, "Set AZURE_OPENAI_ENDPOINT"),
+        ("gemini:x", {"api_key": None}, "Set GEMINI_API_KEY"),
+        ("openai:x", {"api": "messages"}, '"responses" or "chat"'),
+        ("anthropic:x", {"api": "chat"}, "Leave it out"),
+        ("openai:x", {"headers": {"x-a": "hunter2\r\nx-b: 1"}}, "one line"),
+        ("openai:x", {"headers": {"x-a": "hunter2é"}}, "ASCII"),
+        ("openai:x", {"headers": {"x-a": "hunter2" * 2000}}, "8,192"),
+        ("openai:x", {"headers": {"x-a": 1}}, "text"),
+        ("openai:x", {"headers": {"x-a: hunter2": ""}}, "invalid name"),
+        ("openai:x", {"headers": {"x-a": "1", "X-A": "2"}}, "twice"),
+        ("openai:x", {"headers": {"Content-Length": "1"}}, "cannot set"),
+        ("openai:x", {"headers": ["x-a"]}, "table"),
         ("openai:", {}, "not a model name"),
         ("anthropic:x", {"api_key": None}, "Set ANTHROPIC_API_KEY"),
         ("openai:x", {"api_key": "hunter2\nmore"}, "line break"),
@@ -82,14 +91,6 @@ async def test_settings_reach_the_request(fake):
     await ask(fake.model(max_output_tokens=50, options={"temperature": 0.5}))
 
     assert (fake.requests[0].body["max_tokens"], fake.requests[0].body["temperature"]) == (50, 0.5)
-
-
-def test_openai_itself_gets_its_newer_fields_and_no_session_key():
-    dialect = ChatCompletions("x", Endpoint("https://api.openai.com/v1", "key", 1), 50, {})
-    body = json.loads(dialect.body(ModelRequest("", [], session_key="telegram:12345"), Audience("x")))
-
-    assert body["max_completion_tokens"] == 50 and "max_tokens" not in body
-    assert "12345" not in body["prompt_cache_key"]
 
 
 def test_choosing_a_model_does_not_import_the_http_client():

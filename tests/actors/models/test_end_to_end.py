@@ -203,7 +203,7 @@ async def test_retries_are_bounded_and_honour_retry_after(fake):
         [question], [notice] = await stored(session, "user"), await stored(session, "system")
 
     assert (outcome.status, len(fake.requests)) == ("failed", 3)
-    assert "Still overloaded" in outcome.text and notice.at - question.at >= 0.2
+    assert "overloaded" in outcome.text and notice.at - question.at >= 0.2
 
 
 async def test_a_stream_that_stalls_is_given_up(fake):

@@ -1,6 +1,7 @@
 """Each way in which a call fails gets the right kind, and words for the user."""
 
 import itertools
+import json
 import logging
 import socket
 import ssl
@@ -23,16 +24,26 @@ async def failure_of(model, **fields):
     return failure.value
 
 
+REQUESTED = (
+    "This model's maximum context length is 128000 tokens. However, you requested more "
+    "({} in the messages, {} in the completion). Please reduce the length of the messages or completion."
+)
+
+
+def json_error(status, **fields):
+    return Raw([json.dumps({"error": fields}).encode()], status, {})
+
+
 @pytest.mark.parametrize(
     ("answer", "kind", "words"),
     [
         (Fail(401), "refused", "API key"),
         (Fail(403), "refused", "denied access"),
-        (Fail(404, "model: nope"), "refused", "model: nope"),
+        (Fail(404, "model: nope"), "refused", "not found"),
         (Fail(402), "refused", "no credit"),
         (Fail(429, "You exceeded your current quota", "insufficient_quota"), "refused", "no credit"),
         (Fail(400, "Your credit balance is too low to access the API."), "refused", "no credit"),
-        (Fail(400, "temperature: out of range"), "refused", "temperature"),
+        (Fail(400, "temperature: out of range"), "refused", "refused the request"),
         (Fail(400, "gemma:2b does not support tools"), "refused", "cannot call tools"),
         (Fail(400, "prompt is too long: 210000 tokens > 200000 maximum"), "overflow", "too long"),
         (Fail(400, "Too many tokens.", "context_length_exceeded"), "overflow", "too long"),
@@ -42,12 +53,30 @@ async def failure_of(model, **fields):
         (Fail(400, "Your request exceeded model token limit: 262144"), "overflow", "too long"),
         (Fail(400, "Input exceeds the maximum allowed input length of 8 tokens"), "overflow", "too long"),
         (Fail(400, "Range of input length should be [1, 30720]"), "overflow", "too long"),
+        (Fail(400, "Your input exceeds the context window of this model."), "overflow", "too long"),
+        (Fail(400, "The input (9 tokens) is longer than the model's context length"), "overflow", "too long"),
+        (Fail(400, "The input token count exceeds the maximum number of tokens"), "overflow", "too long"),
+        (Fail(400, REQUESTED.format(120_000, 20_000)), "overflow", "too long"),
+        (Fail(400, REQUESTED.format(10, 200_000)), "refused", "Lower max_output_tokens"),
+        (Fail(400, "max_tokens exceeds the context length"), "refused", "Lower max_output_tokens"),
+        (Fail(400, "Unknown parameter: 'context_window'."), "refused", "options"),
+        (Fail(400, "context size must be a positive number"), "refused", "refused the request"),
+        (Fail(429, "Too many requests exceed the context limit of your tier"), "transient", "rate"),
+        (Fail(503, "No server with this context length is free"), "transient", "503"),
+        (json_error(422, detail=[{"msg": "Bad", "input": "prompt is too long"}]), "refused", "refused the"),
+        (Fail(429, "Limit reached.", "project_spend_limit_exceeded"), "refused", "spending limit"),
+        (Fail(429, "Limit reached.", "organization_usage_limit_exceeded"), "refused", "spending limit"),
+        (Fail(429, "None left.", "credit_balance_exhausted"), "refused", "no credit"),
+        (Fail(400, "You have reached your specified API usage limits."), "refused", "spending limit"),
+        (json_error(429, details={"error_code": "enforced_spend_limit_reached"}), "refused", "spending"),
+        (Fail(400, "API key not valid. Please pass a valid API key."), "refused", "API key"),
+        (Fail(400, "anthropic-workspace-id is required"), "refused", "headers"),
         (Fail(413), "overflow", "too long"),
         (Fail(408), "transient", "408"),
         (Fail(429), "transient", "rate"),
         (Fail(500), "transient", "500"),
-        (Fail(529, "Overloaded"), "transient", "Overloaded"),
-        (Raw([b"<h1>Bad Gateway</h1>"], 502, {}), "transient", "502: Bad Gateway)"),
+        (Fail(529, "Overloaded"), "transient", "overloaded"),
+        (Raw([b"<h1>Bad Gateway</h1>"], 502, {}), "transient", "HTTP 502"),
         (Raw([], 503, {"x-should-retry": "false"}), "refused", "503"),
         (Raw([], 307, {"location": "/elsewhere"}), "refused", "base_url"),
         (Raw([b"<html>"], 200, {"content-type": "text/html"}), "refused", "web page"),
@@ -55,7 +84,7 @@ async def failure_of(model, **fields):
         (Raw([b'error: {"message": "exceeds the context size"}\n\n']), "overflow", "too long"),
         (Raw([b"data: {oops\n\n"]), "transient", "cannot be read"),
         (Raw([b'data: {"cho']), "transient", "cut off"),
-        (Say("One two", halfway="error"), "transient", "Overloaded"),
+        (Say("One two", halfway="error"), "transient", "overloaded"),
         (Say("One two", halfway="cut"), "transient", "cut off"),
         (Say("One two", halfway="drop"), "transient", "cut off"),
     ],
@@ -63,10 +92,41 @@ async def failure_of(model, **fields):
 async def test_a_failure_is_classified_and_not_retried(fake, answer, kind, words):
     fake.script(answer)
 
-    error = await failure_of(fake.model())
+    error = await failure_of(fake.model(max_output_tokens=100))
 
     assert (error.kind, len(fake.requests)) == (kind, 1)
     assert words in str(error)
+
+
+@pytest.mark.parametrize("status", [400, 401, 403, 404, 413, 429, 500])
+async def test_the_servers_words_are_for_the_log_and_not_for_the_user(fake, status):
+    fake.script(Fail(status, "The model of org-1234 says no."))
+
+    error = await failure_of(fake.model())
+
+    assert "org-1234" not in str(error) and error.detail == "The model of org-1234 says no."
+
+
+@pytest.mark.parametrize(
+    ("answer", "objection"),
+    [
+        (Fail(400, "The response was filtered.", "content_filter"), True),
+        (Fail(400, "Content Exists Risk"), True),
+        (Fail(403, "This model requires moderation. Your input was flagged."), True),
+        (Fail(400, "Something is wrong."), True),
+        (Fail(422, "Something is wrong."), True),
+        (Fail(403, "Something is wrong."), False),
+        (Fail(400, "Your credit balance is too low."), False),
+        (Fail(400, "Unsupported parameter: 'top_k'."), False),
+        (Fail(400, "x is not a valid model ID"), False),
+    ],
+)
+async def test_a_refusal_says_whether_the_messages_may_be_its_cause(fake, answer, objection):
+    fake.script(answer)
+
+    error = await failure_of(fake.model())
+
+    assert (error.kind, error.objection) == ("refused", objection)
 
 
 @pytest.mark.parametrize(
@@ -103,10 +163,10 @@ async def test_no_secret_reaches_an_error_or_a_log(provider, caplog):
     with FakeProvider(provider) as fake:
         await ask(fake.model(base_url=fake.base_url.replace("//", "//ada:the-password@")))
 
-    assert "[secret]" in str(wrong)
+    assert "[secret]" in wrong.detail
     assert fake.requests[0].headers["authorization"].startswith("Basic ")
-    for secret in ("the-w", "the-r", "the-password", "wxyz", "\x1b"):
-        assert secret not in f"{wrong} {cut} {starred} {caplog.text}"
+    for secret in ("the-w", "the-r", "the-password", "wxyz", "\\x1b"):
+        assert secret not in f"{[(str(e), e.detail) for e in (wrong, cut, starred)]} {caplog.text}"
 
 
 async def test_a_server_that_is_down_is_named(fake):

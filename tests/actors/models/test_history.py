@@ -100,11 +100,11 @@ async def test_a_job_result_is_a_labelled_block_of_its_own(fake):
 
 
 async def test_sender_time_and_quote_are_apart_from_the_words(fake):
-    request = await sent(fake, user("Yes", sender="Ada", quote="Deploy?", at=86400.0))
+    request = await sent(fake, user("Yes", sender="Ada", quote="Deploy?", at=86400.0), timezone="UTC")
 
     assert request.instructions == "Be brief."
     assert request.texts == [
-        '<turnkeep-metadata sender="Ada" time="1970-01-02T00:00:00+00:00">\n'
+        '<turnkeep-metadata sender="Ada" time="1970-01-02T00:00:00+00:00" weekday="Friday" zone="UTC">\n'
         "In reply to:\nDeploy?\n</turnkeep-metadata>\n",
         "Yes",
     ]

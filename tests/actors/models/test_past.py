@@ -19,7 +19,8 @@ IDS = ["a", "b", "", "a|b"]
 
 @pytest.fixture
 def body(provider):
-    dialect = choose_model(f"{provider}:fake", api_key="none")._dialect
+    dialects = choose_model(f"{provider}:fake", api_key="none")._dialects
+    dialect = dialects["messages" if provider == "anthropic" else "chat"]
     usual = Audience("own")
     return lambda history, audience=usual: dialect.body(ModelRequest("Hi.", history, [WEATHER]), audience)
 
@@ -71,6 +72,7 @@ def change(history, chance):
 def any_audience(chance):
     switches = {name: chance.random() < 0.7 for name in ("tools", "thinking", "alternating", "text_parts")}
     call_id = chance.choice([CALL_ID, MISTRAL_CALL_ID])
+    switches |= {"api": chance.choice(["chat", "messages"]), "own_ids": chance.random() < 0.7}
     return Audience("own", images=chance.randrange(3), documents=1, call_id=call_id, **switches)
 
 
@@ -106,7 +108,7 @@ def test_only_the_latest_exchanges_are_arranged_again(body, monkeypatch):
     body([*history, state, *latest[:3]])
     body([*history, *latest, state, user("Last")])
 
-    assert arranged == [state, *latest[:3], *latest, state, user("Last")]
+    assert [message for message in arranged if message is not state] == [*latest[:3], *latest, user("Last")]
 
 
 def test_nothing_is_kept_of_a_history_that_is_gone(body):

@@ -50,7 +50,9 @@ histories = st.lists(messages, min_size=1, max_size=10)
 
 
 def signed_by_its_author(message):
-    """Anthropic never writes the name of OpenAI's field as a signature."""
+    """Anthropic never writes the name of OpenAI's field as a signature, nor OpenAI an id that it refuses."""
+    if message.model == "openai:fake":
+        return all(len(call.id) <= 40 for call in message.calls)
     return message.model != "anthropic:fake" or Thinking("Hm.", "reasoning_content") not in message.content
 
 

@@ -67,7 +67,41 @@ async def test_a_filtered_reply_is_refused(fake, provider):
 
     with pytest.raises(ModelError, match="content filter") as failure:
         await ask(fake.model())
-    assert failure.value.kind == "refused"
+    assert (failure.value.kind, failure.value.objection) == ("refused", True)
+
+
+@pytest.mark.parametrize("cut", [{"thinking": "Hm"}, {"text": "<think>Hm"}, {"calls": [Call("f", '{"a')]}])
+async def test_a_reply_that_the_limit_cut_comes_back_with_its_usage(fake, provider, cut):
+    fake.script(Say(**cut, stop={"openai": "length", "anthropic": "max_tokens"}[provider]))
+
+    reply = await ask(fake.model())
+
+    assert (len(reply.content), reply.truncated, reply.usage) == (1, True, Usage(10, 5))
+
+
+@only_openai
+@pytest.mark.parametrize("size", [1, 2, 5, 100])
+@pytest.mark.parametrize(
+    ("content", "thinking", "answer"),
+    [
+        ("<think>\nIs 1 < 2?\n</think>\n\nYes.", "Is 1 < 2?", "Yes."),
+        ("\n <think>Hm.</think>Write </think> last.", "Hm.", "Write </think> last."),
+        ("<think>\n\n</think>\n\nYes.", "", "Yes."),
+        ("<think>Never closed </thi", "Never closed </thi", ""),
+        ("Use <think>a</think> for that.", "", "Use <think>a</think> for that."),
+        ("`<think>` is a tag.", "", "`<think>` is a tag."),
+        (" <thinker>", "", " <thinker>"),
+        ("<thi", "", "<thi"),
+    ],
+)
+async def test_a_think_tag_is_thinking_only_at_the_start(fake, size, content, thinking, answer):
+    fake.script(Raw(chunks(*({"content": content[at : at + size]} for at in range(0, len(content), size)))))
+    pieces = []
+
+    reply = await ask(fake.model(), on_text=pieces.append)
+
+    assert reply.content == (Thinking(thinking),) * bool(thinking) + (Text(answer),) * bool(answer)
+    assert "".join(pieces) == answer
 
 
 ONE, TWO = '{"n": 1}', '{"n": 2}'

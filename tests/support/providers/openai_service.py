@@ -31,7 +31,11 @@ def check(request):
     require(body["messages"], "Invalid 'messages': empty array.")
 
     if "tools" in body:
-        require(1 <= len(body["tools"]) <= 128, "Invalid 'tools': expected 1 to 128 items.")
+        require(body["tools"], "Invalid 'tools': empty array.")
+        require(
+            len(body["tools"]) <= 128,
+            "Invalid 'tools': array too long. Expected an array with maximum length 128.",
+        )
         check_tools([tool["function"] for tool in body["tools"]], schema_field="parameters")
 
     unanswered = []
@@ -92,7 +96,7 @@ def _check_prompt(message):
     require(blocks_of(message["content"]), "Invalid 'content': empty array.")
 
     for part in blocks_of(message["content"]):
-        check_fields(part, required=f"type {part['type']}")
+        check_fields(part, required=f"type {part['type']}", optional="prompt_cache_breakpoint")
         match part:
             case {"text": str()}:
                 pass

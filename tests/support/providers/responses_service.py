@@ -94,7 +94,7 @@ def _check_message(item):
             case (True, {"type": "output_text", "text": str()}) | (True, {"type": "refusal"}):
                 pass
             case False, {"type": "input_text", "text": str()}:
-                check_fields(part, required="type text")
+                check_fields(part, required="type text", optional="prompt_cache_breakpoint")
             case False, {"type": "input_image", "image_url": str(url)}:
                 check_media(*openai_service.data_url(url), family="image")
             case False, {"type": "input_file", "filename": str(), "file_data": str(url)}:

@@ -10,6 +10,7 @@ import trio
 from attrs import field, frozen
 
 PATIENCE = 60
+PASSING_NOTES = ('<turnkeep-note label="state"', '<turnkeep-note label="context"')
 
 
 class Hold:
@@ -122,8 +123,14 @@ class Request:
 
     @property
     def ends_with_result(self):
-        last = self.messages[-1]
-        return last["role"] == "tool" or blocks_of(last["content"])[-1]["type"] == "tool_result"
+        """Whether a result is the last thing before the notes that only this request has."""
+        for message in reversed(self.messages):
+            if message["role"] != "user":
+                return message["role"] == "tool"
+            for block in reversed(blocks_of(message["content"])):
+                if not block.get("text", "").startswith(PASSING_NOTES):
+                    return block["type"] == "tool_result"
+        return False
 
     @property
     def tools(self):
@@ -148,4 +155,5 @@ def texts_of(content):
 
 
 def echo(request):
-    return Say(f"You said: {request.texts[-1]}")
+    said = [text for text in request.texts if not text.startswith(PASSING_NOTES)]
+    return Say(f"You said: {said[-1]}")

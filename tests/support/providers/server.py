@@ -21,9 +21,12 @@ DROP = object()
 
 
 class FakeProvider:
-    """With a `key`, a request without it gets 401. With an SSL context as `tls`, it serves HTTPS."""
+    """With a `key`, a request without it gets 401. With an SSL context as `tls`, it serves HTTPS.
 
-    def __init__(self, provider="openai", *, respond=echo, key=None, tls=None):
+    A `vendor` from `vendors.py` keeps the rules of a service that copies the protocol.
+    """
+
+    def __init__(self, provider="openai", *, respond=echo, key=None, tls=None, vendor=None):
         self.name = "openai:fake" if provider == "responses" else f"{provider}:fake"
         self.respond = respond
         self.requests = []
@@ -33,6 +36,7 @@ class FakeProvider:
         self.stopping = threading.Event()
 
         self._service = SERVICES[provider]
+        self._vendor = vendor
         self._key = key
         self._script = deque()
         self._lock = threading.Lock()
@@ -73,7 +77,7 @@ class FakeProvider:
 
         try:
             request = Request(path, headers, _parse(content))
-            self._service.check(request)
+            (self._vendor or self._service.check)(request)
             require(request.body.get("stream") is True, "This fake only streams.")
         except Refusal as refusal:
             return self._refuse(400, str(refusal))
