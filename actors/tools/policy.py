@@ -1,6 +1,7 @@
 """Which entry of a policy decides for a tool, and which entries decide for none."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
@@ -20,7 +21,10 @@ def entry_for(tool: Tool, policy: Mapping[str, Policy]) -> str | None:
 
 
 class PolicyAudit:
-    """Finds entries that match no tool, since each leaves the tool that was meant without its restriction."""
+    """Finds entries that match no tool, since each leaves the tool that was meant without its restriction.
+
+    Two tools that share a name are found too, since no entry can tell them apart.
+    """
 
     def __init__(self, policies: Mapping[str, Mapping[str, Policy]], known: Collection[str]) -> None:
         """`policies` are keyed by where they were written. `known` names the tools that are not from MCP."""
@@ -30,6 +34,10 @@ class PolicyAudit:
 
     def mistakes(self, mcp_tools: Sequence[Tool], awaited: Collection[str]) -> Iterator[str]:
         """An entry that may be for one of the `awaited` servers is judged when its tools are known."""
+        for name, count in Counter([*self._known, *(tool.spec.name for tool in mcp_tools)]).items():
+            if count > 1:
+                yield f"{count} tools are named {name!r}, and only one is offered. Rename its MCP server."
+
         names = [*self._known, *(name for tool in mcp_tools for name in tool.names)]
         candidates = [*names, *(f"{server}__*" for server in awaited)]
         for place, policy in self._policies.items():

@@ -9,20 +9,15 @@ import turnkeep.aio
 from tests.support import mcp_server
 from tests.support.asyncio_host import on_asyncio
 from tests.support.gateway import Gateway
+from tests.support.mcp_calls import patience_for_a_loaded_machine  # noqa: F401
 from tests.support.processes import eventually
 from tests.support.providers import Call, FakeProvider, Say
-from turnkeep.actors.tools import mcp
 from turnkeep.assembly import Assembly
 from turnkeep.config.loading import load_config
 from turnkeep.storage.memory import MemoryStore
 
 NOTES = turnkeep.McpServer(command=sys.executable, args=("-P", mcp_server.__file__))
 NOTES_TABLE = f'[mcp.notes]\ncommand = "{sys.executable}"\nargs = ["-P", "{mcp_server.__file__}"]\n'
-
-
-@pytest.fixture(autouse=True)
-def patience_for_a_loaded_machine(monkeypatch):
-    monkeypatch.setattr(mcp, "OPENING_WAIT", 120)
 
 
 @pytest.fixture

@@ -4,13 +4,15 @@ import os
 import socket
 import subprocess
 import sys
+from typing import Annotated
 
 import anyio
 from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
+from pydantic import Field
 
-server = MCPServer("example")
+server = MCPServer("example", instructions="Add with care.")
 
 
 @server.tool(annotations=ToolAnnotations(read_only_hint=True))
@@ -30,8 +32,14 @@ def header(name: str, context: Context) -> str:
 
 
 @server.tool()
+def ship(region: Annotated[str, Field(json_schema_extra={"x-mcp-header": "Region"})]) -> str:
+    """Over HTTP, a client has to repeat this argument in a header."""
+    return region
+
+
+@server.tool()
 def picture() -> Image:
-    return Image(data=b"png", format="png")
+    return Image(data=b"\x89PNG\r\n\x1a\n", format="png")
 
 
 @server.tool()

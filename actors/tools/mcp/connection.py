@@ -10,14 +10,17 @@ from typing import Any, Literal
 
 import trio
 from mcp import Client, types
+from mcp.client import MCPMessage, SendNext
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from turnkeep.actors.background import first_cause
 from turnkeep.actors.processes.ownership import Keepers
 from turnkeep.actors.secrets import Secrets
 from turnkeep.actors.tools.contract import Tool, ToolContext, ToolError
+from turnkeep.actors.tools.mcp.catalogue import Catalogue
+from turnkeep.actors.tools.mcp.remarks import Remarks
+from turnkeep.actors.tools.mcp.results import blocks_of, readable
 from turnkeep.actors.tools.mcp.settings import McpServer
-from turnkeep.actors.tools.mcp.translation import blocks_of, is_repeatable, spec_of
 from turnkeep.actors.tools.mcp.transports import ServerFailure, over_http, over_stdio
 
 logger = logging.getLogger(__name__)
@@ -31,7 +34,7 @@ RECONNECT_WAIT = 15.0
 FIRST_BACK_OFF = 0.25
 LONGEST_BACK_OFF = 60.0
 
-MOST_TOOLS = 1000
+LONGEST_TROUBLE = 4000
 
 
 class Connection:
@@ -47,6 +50,8 @@ class Connection:
         self._keepers = keepers
         self._secrets = secrets
         self._on_change = on_change
+        self._remarks = Remarks(name, secrets)
+        self._catalogue = Catalogue(name, self._remarks, secrets)
         self._client: Client | None = None
         self._connected = trio.Event()
         self._check_now = trio.Event()
@@ -92,12 +97,16 @@ class Connection:
             transport,
             mode=self._mode,
             message_handler=self._on_message,
+            middleware=[self._mend_answer],
+            log_level="info",
             cache=None,
             validate_tool_results=False,
         )
 
         with trio.move_on_after(START_TIMEOUT) as starting:
             async with client:
+                # The SDK's callbacks for these requests would tell the server that they are supported.
+                client.session.dispatch_input_request = self._refuse_request  # type: ignore[method-assign]
                 await self._list_tools(client)
                 starting.deadline = math.inf
                 await self._serve(client)
@@ -151,48 +160,58 @@ class Connection:
     async def _on_message(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
             self._check_now.set()
+        elif isinstance(message, types.LoggingMessageNotification):
+            self._remarks.relay(message.params)
+
+    async def _mend_answer(self, message: MCPMessage[Any], send: SendNext) -> dict[str, Any]:
+        answer = await send(message)
+        if message.method == "tools/list":
+            return self._catalogue.take_page(message.params.get("cursor"), answer)
+        return readable(answer, self._remarks) if message.method == "tools/call" else answer
+
+    async def _refuse_request(self, ctx: object, request: types.InputRequest) -> types.ErrorData:
+        self._remarks.once(logging.WARNING, f"asked for {request.method}, which is not supported.")
+        return types.ErrorData(
+            code=types.INVALID_REQUEST, message=f"This client does not support {request.method}"
+        )
 
     async def _list_tools(self, client: Client) -> None:
-        listed: dict[str, types.Tool] = {}
-        cursor = None
-        for _ in range(MOST_TOOLS):
-            page = await client.list_tools(cursor=cursor)
-            listed |= {tool.name: tool for tool in page.tools}
-            cursor = page.next_cursor
-            if not cursor or len(listed) > MOST_TOOLS:
-                break
-        if cursor or len(listed) > MOST_TOOLS:
-            raise ServerFailure(f"it lists over {MOST_TOOLS:,} tools")
-
-        self.tools = tuple(
-            Tool(
-                spec_of(self.name, tool),
-                partial(self._invoke, name),
-                is_repeatable(tool),
-                self._server.policy,
-                original_name=f"{self.name}__{name}",
+        if await self._catalogue.refresh(client):
+            self.tools = tuple(
+                Tool(
+                    offer.spec,
+                    partial(self._invoke, name, offer.original_keys),
+                    offer.repeatable,
+                    self._server.policy,
+                    instructions=self._catalogue.instructions,
+                    original_name=f"{self.name}__{name}",
+                )
+                for name, offer in self._catalogue.offers.items()
             )
-            for name, tool in sorted(listed.items())
-        )
-        self._on_change()
+            self._on_change()
 
-    async def _invoke(self, name: str, arguments: Mapping[str, Any], context: ToolContext) -> object:
+    async def _invoke(
+        self, name: str, original_keys: Mapping[str, str], given: Mapping[str, Any], context: ToolContext
+    ) -> object:
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
-            if message:
-                context.emit(self._secrets.scrub(message) + "\n")
+            count = f"{progress:g}" if total is None else f"{progress:g} of {total:g}"
+            context.emit(self._secrets.scrub(message or count) + "\n")
 
+        arguments = {original_keys.get(key, key): value for key, value in given.items()}
+        if len(arguments) < len(given):
+            raise ToolError("An argument is given under two names. Use the one in the tool's schema.")
         try:
-            json.dumps(dict(arguments), ensure_ascii=False).encode()
+            json.dumps(arguments, ensure_ascii=False).encode()
         except UnicodeEncodeError:
             # It would fail in the transport, and take the other calls with it.
             raise ToolError("The arguments are not valid Unicode.") from None
 
         client = await self._wait_for_client()
+        result = None
         with trio.CancelScope() as call:
             self._calls.add(call)
             try:
-                result = await client.call_tool(name, dict(arguments), progress_callback=on_progress)
-                return blocks_of(result, self._secrets)
+                result = await client.call_tool(name, arguments, progress_callback=on_progress)
             except (ConnectionClosedError, SessionNotFoundError) as error:
                 # New calls wait for a check, or they would be lost in the same way.
                 self._trouble = self._describe(error)
@@ -206,6 +225,8 @@ class Connection:
             finally:
                 self._calls.discard(call)
 
+        if result is not None:
+            return await trio.to_thread.run_sync(blocks_of, result, context, self._secrets)
         raise ToolError(
             f"The connection to the MCP server {self.name} was lost during the call. "
             "The outcome is unknown: check before you try again."
@@ -222,4 +243,7 @@ class Connection:
     def _describe(self, error: BaseException) -> str:
         if isinstance(error, BaseExceptionGroup):
             error = first_cause(error.subgroup(ServerFailure) or error)
-        return self._secrets.scrub(str(error) or type(error).__name__).rstrip(".")
+        text = str(error) or type(error).__name__
+        if isinstance(error, MCPError) and error.error.data:
+            text += f" ({error.error.data})"
+        return self._secrets.scrub(text)[:LONGEST_TROUBLE].rstrip(".")

@@ -78,7 +78,7 @@ def prepared(name: str, server: McpServer, secrets: Secrets) -> McpServer:
 
     url = fill(server.url)
     for password in passwords_in(url):
-        secrets.add(password)
+        secrets.add(password, f"the url of the MCP server {name}")
 
     return evolve(
         server,

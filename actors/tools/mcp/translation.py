@@ -1,63 +1,76 @@
-"""MCP's tools and results, in the runtime's terms."""
+"""An MCP tool, in the runtime's terms."""
 
-import hashlib
 import json
-import re
+from typing import Any
 
+from attrs import frozen
 from mcp import types
+from pydantic import ValidationError
 
-from turnkeep.actors.conversation import Image, Text
+from turnkeep.actors.context.excerpts import cut
 from turnkeep.actors.models.contract import ToolSpec
 from turnkeep.actors.secrets import Secrets
-from turnkeep.actors.tools.contract import ToolError
 from turnkeep.actors.tools.function import VALID_NAME
+from turnkeep.actors.tools.mcp.schemas import add_description, fitted, mend
+
+LONGEST_TEXT = 16_000
+"""Of a server's instructions, and of a tool's description."""
+
+# Azure's limit, and that of some of OpenAI's models. A schema's own description has none.
+LONGEST_DESCRIPTION = 1024
+CONTINUED = " [Continued in the description of the parameters.]"
 
 
-def tool_name(server: str, name: str) -> str:
-    """`SERVER__TOOL`. A name that providers would refuse is mended, and a hash keeps it apart from others."""
-    joined = f"{server}__{name}"
-    if VALID_NAME.fullmatch(joined):
-        return joined
-    digest = hashlib.sha256(joined.encode()).hexdigest()[:8]
-    return f"{re.sub('[^A-Za-z0-9_-]', '_', joined)[:55]}_{digest}"
+@frozen
+class Offer:
+    """A server's tool, as a model can be given it."""
+
+    spec: ToolSpec
+    repeatable: bool
+    original_keys: dict[str, str]
+    changes: list[str]
 
 
-def spec_of(server: str, tool: types.Tool) -> ToolSpec:
-    parameters = {"type": "object", "properties": {}} | tool.input_schema
-    return ToolSpec(tool_name(server, tool.name), tool.description or tool.title or "", parameters)
+def offer_of(server: str, listed: dict[str, Any], secrets: Secrets) -> Offer:
+    """Raises `ValueError`, with the reason, for a tool that cannot be offered."""
+    tool = _parsed(listed)
+    if tool.execution and tool.execution.task_support == "required":
+        raise ValueError("it runs only as an MCP task, and those are not supported")
+
+    try:
+        mended = mend(listed.get("inputSchema"))
+        json.dumps(mended.schema, allow_nan=False)
+    except (RecursionError, OverflowError):
+        raise ValueError("its input schema is too intricate") from None
+    changes = list(mended.changes)
+
+    name = fitted(f"{server}__{tool.name}", VALID_NAME)
+    if name != f"{server}__{tool.name}":
+        changes.append(f"its name is now {name}")
+
+    hints = tool.annotations or types.ToolAnnotations()
+    description = secrets.scrub(tool.description or tool.title or hints.title or "")
+    if hints.destructive_hint and not hints.read_only_hint:
+        description = f"{description}\nIt may delete or overwrite data.".lstrip()
+    if len(description) > LONGEST_TEXT:
+        description = cut(description, LONGEST_TEXT)
+        changes.append(f"its description was cut to {LONGEST_TEXT:,} characters")
+    if len(description) > LONGEST_DESCRIPTION:
+        head = description[: LONGEST_DESCRIPTION - len(CONTINUED)]
+        head = head.rpartition(" ")[0] or head
+        add_description(mended.schema, description.removeprefix(head))
+        description = head + CONTINUED
+        changes.append("the end of its long description went into its schema")
+
+    repeatable = bool(hints.read_only_hint or hints.idempotent_hint)
+    return Offer(ToolSpec(name, description, mended.schema), repeatable, mended.original_keys, changes)
 
 
-def is_repeatable(tool: types.Tool) -> bool:
-    hints = tool.annotations
-    return hints is not None and bool(hints.read_only_hint or hints.idempotent_hint)
-
-
-def blocks_of(result: types.CallToolResult, secrets: Secrets) -> list[Text | Image]:
-    blocks = [_block_of(content) for content in result.content]
-    if not blocks and result.structured_content is not None:
-        blocks = [Text(json.dumps(result.structured_content, ensure_ascii=False))]
-    blocks = [Text(secrets.scrub(block.text)) if isinstance(block, Text) else block for block in blocks]
-
-    if result.is_error:
-        text = "\n".join(block.text for block in blocks if isinstance(block, Text))
-        raise ToolError(text or "The tool failed, and gave no reason.")
-    return blocks or [Text("")]
-
-
-def _block_of(content: types.ContentBlock) -> Text | Image:
-    # Never a `File`: that would be sent to the user, which only the model may decide.
-    match content:
-        case types.TextContent():
-            return Text(content.text)
-        case types.ImageContent():
-            return Image(content.mime_type, content.data)
-        case types.ResourceLink():
-            return Text(f"[{content.name}: {content.uri}]")
-        case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
-            return Text(f"[{resource.uri}]\n{resource.text}")
-        case types.EmbeddedResource(resource=types.BlobResourceContents() as binary):
-            if binary.mime_type and binary.mime_type.startswith("image/"):
-                return Image(binary.mime_type, binary.blob)
-            return Text(f"[{binary.uri} is binary, and is not shown.]")
-        case _:
-            return Text(f"[Content of the type {content.type} is not shown.]")
+def _parsed(listed: dict[str, Any]) -> types.Tool:
+    """Only the fields that are used, so that a fault in another costs nothing."""
+    used = {key: listed.get(key) for key in ("name", "title", "description", "annotations", "execution")}
+    try:
+        return types.Tool.model_validate(used | {"inputSchema": {}})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ValueError(f"its `{'.'.join(map(str, first['loc']))}` is wrong: {first['msg']}") from None

@@ -5,7 +5,7 @@ import socket
 import subprocess
 import sys
 import tomllib
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import cattrs
@@ -15,14 +15,12 @@ import trio
 import trio.testing
 from mcp import Client
 
+from tests.support.mcp_calls import call, connected, named, patience_for_a_loaded_machine  # noqa: F401
 from tests.support.processes import eventually, pids_in, survivors
-from tests.support.tool_calls import context_in
 from turnkeep.actors.conversation import Image, Text
-from turnkeep.actors.processes.commands import open_commands
-from turnkeep.actors.secrets import Secrets
 from turnkeep.actors.tools import mcp
 from turnkeep.actors.tools.contract import ToolError
-from turnkeep.actors.tools.mcp import McpServer, McpSetupError, connection, open_mcp
+from turnkeep.actors.tools.mcp import McpServer, McpSetupError, connection
 
 ROOT = Path(__file__).parents[3]
 # With -P, because the modules beside the server must not shadow those that it imports.
@@ -52,28 +50,10 @@ trio.run(main)
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a keeper adopt orphans")
 
 
-@pytest.fixture(autouse=True)
-def patience_for_a_loaded_machine(monkeypatch):
-    monkeypatch.setattr(mcp, "OPENING_WAIT", 120)
-    monkeypatch.setattr(connection, "RECONNECT_WAIT", 120)
-    monkeypatch.setattr(connection, "CHECK_INTERVAL", 600)
-    monkeypatch.setattr("mcp.client.session.DISCOVER_TIMEOUT_SECONDS", 120)
-
-
 @pytest.fixture(params=["auto", "legacy"])
 def either_handshake(request, monkeypatch):
     mode = {"mode": request.param}
     monkeypatch.setattr(connection, "Client", lambda to, **options: Client(to, **options | mode))
-
-
-@asynccontextmanager
-async def connected(folder, server):
-    secrets = Secrets()
-    async with (
-        open_commands(output_folder=folder / "output", secrets=secrets, grace=0.1) as commands,
-        open_mcp({"s": server}, commands=commands, secrets=secrets) as tools,
-    ):
-        yield tools
 
 
 def stdio(folder, **options):
@@ -109,21 +89,15 @@ def server(request, tmp_path, listener):
             yield http(listener)
 
 
-def named(tools, name):
-    return next(tool for tool in tools() if tool.spec.name.startswith(f"s__{name}"))
-
-
-async def call(tools, tool, /, emit=lambda text: None, **arguments):
-    return await named(tools, tool).invoke(arguments, context_in(emit=emit))
-
-
 async def test_a_real_servers_tools_are_listed_and_called(tmp_path, server, either_handshake):
     async with connected(tmp_path, server) as tools:
         add = named(tools, "add")
         assert (add.spec.description, add.spec.parameters["required"]) == ("Add two numbers.", ["a", "b"])
         assert (add.repeatable, named(tools, "crash").repeatable) == (True, False)
+        assert add.instructions.endswith("\nAdd with care.")
 
-        assert await call(tools, "picture") == [Image("image/png", "cG5n")]
+        assert await call(tools, "picture") == [Image("image/png", "iVBORw0KGgo=")]
+        assert await call(tools, "ship", region="north") == [Text("north")]
         with pytest.raises(ToolError, match="no such order"):
             await call(tools, "refuse")
         with pytest.raises(ToolError, match="Unicode"):
