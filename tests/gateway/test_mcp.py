@@ -37,8 +37,9 @@ async def add_through(open_runtime, fake):
     return fake.requests[-1].results
 
 
-async def test_an_embedded_runtime_calls_a_server(fake):
+async def test_an_embedded_runtime_calls_a_server_and_passes_on_its_instructions(fake):
     assert await add_through(turnkeep.open_runtime, fake) == ["42"]
+    assert str(fake.requests[0].body).count("Add with care.") == 1
 
 
 @on_asyncio
