@@ -78,14 +78,15 @@ async def open_runtime(
             hooks=[*hooks, *(hook for plugin in loaded for hook in plugin.hooks)],
             settings=settings or Settings(),
         )
-        agent = evolve(agent, changing_tools=lambda: mcp_tools())
         audit = PolicyAudit({"policy": agent.policy}, known_names(agent))
-        warn_of_too_many_tools(agent)
         async with (
             open_store(store) if isinstance(store, str | os.PathLike) else nullcontext(store) as opened,
             open_commands(output_folder=folder / OUTPUT_FOLDER, secrets=secrets) as commands,
             open_mcp(mcp or {}, commands=commands, secrets=secrets, audit=audit) as mcp_tools,
-            start_runtime(
+        ):
+            agent = evolve(agent, changing_tools=mcp_tools)
+            warn_of_too_many_tools(agent)
+            async with start_runtime(
                 opened,
                 lambda key: agent,
                 commands=commands,
@@ -93,9 +94,8 @@ async def open_runtime(
                 channels=channels,
                 max_model_calls=max_model_calls,
                 drain=drain,
-            ) as runtime,
-        ):
-            yield runtime
+            ) as runtime:
+                yield runtime
 
 
 @contextmanager
