@@ -1,21 +1,24 @@
-"""The message that shows a reply while it is written.
+"""The message that shows one of the model's messages while it is written.
 
-A draft is outside the outbox, so three rules keep it from breaking what the outbox promises:
+A draft is outside the outbox, so these rules keep it from breaking what the outbox promises:
 
 - It always says that it is unfinished. One that a crash leaves behind cannot pass for a reply.
 - It starts only while the outbox is empty, and makes way for any other reply. So it overtakes none.
 - Only the process that sent it edits it. Any other deletes it, so no late edit can overwrite a reply.
+- A reply claims it in the store before taking its place. From then on only that reply may delete it.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from weakref import WeakValueDictionary
 
 import trio
-from attrs import define
+from attrs import define, evolve
 
 from turnkeep.actors.api.session import Session
 from turnkeep.actors.channel import Reply
+from turnkeep.actors.conversation import Entry, Message
+from turnkeep.actors.feed import Delta
 from turnkeep.actors.refusal import Refused
 from turnkeep.channels.telegram import limits
 from turnkeep.channels.telegram.api import Rejected, TelegramError
@@ -26,12 +29,38 @@ from turnkeep.storage.contract import StoreError
 
 UNFINISHED = "\n\n[still writing…]"
 NOTE = "telegram.draft"
-"""The turn, chat and message id of the session's latest draft."""
+"""The owner, chat and message id of the session's latest draft. The owner is a reply, a turn or `NOBODY`."""
+NOBODY = "-"
+
+
+@define
+class Writing:
+    """The start of what the model is writing now."""
+
+    seq: int
+    """The latest entry that has been followed."""
+    turn: str = ""
+    text: str = ""
+    after: int = 0
+    """The `seq` of the model's previous message, which tells this one from the others of its turn."""
+    said: str = ""
+    """What it last wrote beside tool calls in this run. An answer that only repeats that is not sent."""
+
+    def follow(self, event: object) -> None:
+        if isinstance(event, Delta):
+            kept = "" if event.replace or event.turn != self.turn else self.text
+            self.turn, self.text = event.turn, (kept + event.text)[: limits.DRAFT_CHARACTERS]
+        if isinstance(event, Entry):
+            self.seq = event.seq
+        if isinstance(event, Message) and (event.role == "assistant" or (event.settles and event.run)):
+            self.text, self.after = "", event.seq
+            self.said = "" if event.settles else event.text.strip() or self.said
 
 
 @define
 class Draft:
     turn: str
+    after: int
     place: Place
     shown: Part
     editable: bool = True
@@ -52,67 +81,69 @@ class Drafts:
         async with self._locks.setdefault(key, trio.Lock()):
             yield
 
-    async def begin(self, session: Session) -> None:
-        """Before the first `show`."""
-        if noted := await _read_note(session):
-            self._given_up[session.key] = noted[0]
-
-    async def show(self, session: Session, turn: str, place: Place, markdown: str) -> None:
-        """Bring the draft up to date, if that is possible now."""
+    async def show(self, session: Session, writing: Writing, places: Mapping[str, Place]) -> None:
+        """Bring the draft up to date, if that is possible now. `places` has the turns that may get one."""
         if not self._chats.can_edit:
             return
 
-        parts = await render(markdown[: limits.DRAFT_CHARACTERS])
         async with self.paused(session.key):
+            # Text that lags behind the store may be that of a message which has been delivered.
             status = await session.status()
-            running = any(open.id == turn for open in status.turns)
-            if not parts or not running or status.outbox or not self._chats.rested(place.chat):
+            if status.outbox or status.seq > writing.seq:
                 return
 
-            part = parts[0].between(after=UNFINISHED)
-            with trio.move_on_after(self._timing.courtesy), suppress(TelegramError):
-                await self._update(session, turn, place, part)
+            now, draft = evolve(writing), self._own.get(session.key)
+            if draft and (draft.turn, draft.after) != (now.turn, now.after):
+                await self._discard(session.key, session)
 
-    async def end(self, key: str) -> None:
+            place = places.get(now.turn)
+            if place and self._chats.rested(place.chat) and not now.said.startswith(now.text.strip()):
+                with trio.move_on_after(self._timing.courtesy), suppress(TelegramError):
+                    await self._update(session, now, place)
+
+    async def end(self, session: Session) -> None:
         """For when all replies are out. A draft is still here if its reply was silent, or went elsewhere."""
-        async with self.paused(key):
-            self._given_up.pop(key, None)
-            await self._discard(key)
+        async with self.paused(session.key):
+            self._given_up.pop(session.key, None)
+            await self._discard(session.key, session)
 
     async def turn_into(self, reply: Reply, part: Part, session: Session | None) -> bool:
         """Make the draft the reply's first part, or else clear it away. Call this while `paused`."""
         key = reply.session_key
         draft = self._own.get(key)
-        if draft and draft.editable and draft.turn in reply.turn_ids and await self._edit(draft, part):
-            del self._own[key]
-            return True
+        if draft and draft.editable and session and _was_streamed(reply, draft):
+            claimed = await _write_note(session, reply.id, draft.place)
+            if claimed and await self._edit(draft, part):
+                del self._own[key]
+                return True
 
-        if draft:
-            await self._discard(key)
-        elif session and (noted := await _read_note(session)) and noted[0] in reply.turn_ids:
-            await self._chats.delete(noted[1])
+        await self._discard(key, session, owners=(reply.id, *reply.turn_ids))
         return False
 
-    async def _update(self, session: Session, turn: str, place: Place, part: Part) -> None:
-        draft = self._own.get(session.key)
-        if draft and draft.turn != turn:
-            await self._discard(session.key)
-        elif draft and draft.shown != part:
-            await self._edit(draft, part)
-        elif not draft and self._given_up.get(session.key) != turn:
-            await self._start(session, turn, place, part)
+    async def _update(self, session: Session, writing: Writing, place: Place) -> None:
+        parts = await render(writing.text)
+        if not parts:
+            return
 
-    async def _start(self, session: Session, turn: str, place: Place, part: Part) -> None:
-        self._given_up[session.key] = turn
+        part, draft = parts[0].between(after=UNFINISHED), self._own.get(session.key)
+        if draft and draft.shown != part:
+            await self._edit(draft, part)
+        elif not draft and self._given_up.get(session.key) != writing.turn:
+            await self._start(session, writing, place, part)
+
+    async def _start(self, session: Session, writing: Writing, place: Place, part: Part) -> None:
+        # The note holds one draft, and that of an earlier process stays until a reply clears it away.
+        if await _noted(session, owners=(writing.turn,)):
+            return
+
+        self._given_up[session.key] = writing.turn
         sent = await self._chats.send(place, part)
         if sent is None:
             return
 
-        self._own[session.key] = Draft(turn, sent, part)
+        self._own[session.key] = Draft(writing.turn, writing.after, sent, part)
         del self._given_up[session.key]
-
-        with suppress(Refused):
-            await session.set_note(NOTE, f"{turn} {sent.chat} {sent.message}")
+        await _write_note(session, NOBODY, sent)
 
     async def _edit(self, draft: Draft, part: Part) -> bool:
         editable, draft.editable = draft.editable, False
@@ -125,13 +156,38 @@ class Drafts:
         draft.shown, draft.editable = part, editable
         return edited
 
-    async def _discard(self, key: str) -> None:
-        if draft := self._own.pop(key, None):
-            await self._chats.delete(draft.place)
+    async def _discard(self, key: str, session: Session | None, owners: tuple[str, ...] = ()) -> None:
+        """Delete this process's draft, or else the one that another has left."""
+        noted = await _noted(session, owners) if session else None
+        draft = self._own.pop(key, None)
+        if place := draft.place if draft else noted:
+            await self._chats.delete(place)
+        if session and noted:
+            with suppress(Refused):
+                await session.set_note(NOTE, "")
 
 
-async def _read_note(session: Session) -> tuple[str, Place] | None:
+def _was_streamed(reply: Reply, draft: Draft) -> bool:
+    if reply.turn_ids:
+        return draft.turn in reply.turn_ids
+
+    # Of the replies that settle no turn, a job's result answers no message, and an approval has an id.
+    place = Place.of_route(reply.route)
+    return place.chat == draft.place.chat and place.message is not None and not reply.approval_id
+
+
+async def _noted(session: Session, owners: tuple[str, ...]) -> Place | None:
+    """Where the latest draft is, if it belongs to nobody or to one of `owners`."""
     with suppress(Refused, StoreError, ValueError):
-        turn, chat, message = (await session.get_note(NOTE)).split()
-        return turn, Place(int(chat), message=int(message))
+        owner, chat, message = (await session.get_note(NOTE)).split()
+        if owner in (NOBODY, *owners):
+            return Place(int(chat), message=int(message))
     return None
+
+
+async def _write_note(session: Session, owner: str, place: Place) -> bool:
+    try:
+        await session.set_note(NOTE, f"{owner} {place.chat} {place.message}")
+    except Refused:
+        return False
+    return True

@@ -10,32 +10,15 @@ from attrs import Factory, define, evolve
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.api.session import Session
 from turnkeep.actors.channel import Route
-from turnkeep.actors.conversation import Message
-from turnkeep.actors.feed import Delta
 from turnkeep.actors.refusal import Refused
 from turnkeep.channels.telegram import limits
 from turnkeep.channels.telegram.chats import Chats
-from turnkeep.channels.telegram.drafts import Drafts
+from turnkeep.channels.telegram.drafts import Drafts, Writing
 from turnkeep.channels.telegram.places import Place
 from turnkeep.channels.telegram.updates import Bot
 from turnkeep.storage.contract import StoreError
 
 log = logging.getLogger("turnkeep.telegram")
-
-
-@define
-class Writing:
-    """The start of what the model is writing now."""
-
-    turn: str = ""
-    text: str = ""
-
-    def follow(self, event: object) -> None:
-        if isinstance(event, Delta):
-            kept = "" if event.replace or event.turn != self.turn else self.text
-            self.turn, self.text = event.turn, (kept + event.text)[: limits.DRAFT_CHARACTERS]
-        elif isinstance(event, Message) and event.role == "assistant":
-            self.text = ""
 
 
 @define
@@ -77,9 +60,8 @@ class Presence:
             del self._followed[session.key]
 
     async def _watch(self, session: Session) -> None:
-        writing = Writing()
-        await self.drafts.begin(session)
         async with session.watch() as events, trio.open_nursery() as nursery:
+            writing = Writing(events.cursor)
 
             async def read() -> None:
                 async for event in events:
@@ -90,7 +72,7 @@ class Presence:
             await self._show(session, writing)
             nursery.cancel_scope.cancel()
 
-        await self.drafts.end(session.key)
+        await self.drafts.end(session)
 
     async def _show(self, session: Session, writing: Writing) -> None:
         typed_at = -math.inf
@@ -102,12 +84,12 @@ class Presence:
 
             route = status.route
             if turns and route and route.channel == self.bot.channel and not status.approvals:
-                place = _place(route, turns.get(writing.turn) or next(iter(turns.values())))
-                if writing.text and writing.turn in turns:
-                    await self.drafts.show(session, writing.turn, place, writing.text)
+                places = {turn: _place(route, reply_to) for turn, reply_to in turns.items()}
+                if self.stream:
+                    await self.drafts.show(session, writing, places)
                 if trio.current_time() - typed_at >= self.timing.typing:
                     typed_at = trio.current_time()
-                    await self.chats.show_typing(place)
+                    await self.chats.show_typing(places.get(writing.turn) or next(iter(places.values())))
 
             await trio.sleep(self.timing.draft)
 

@@ -43,13 +43,15 @@ class Narrator:
         self.open_turns: set[str] = set()
         self._screen = screen
         self._streamed = ""
+        self._said = ""
+        """What the model last wrote beside tool calls in this run."""
+        self._held = ""
+        """Streamed text that so far only repeats that. An answer which does no more is not kept."""
 
     def tell(self, event: Event) -> None:
         match event:
-            case Delta(text=text, replace=False):
-                self._stream(text)
-            case Delta(text=text):
-                self._replace(text)
+            case Delta():
+                self._delta(event)
             case ToolOutput(turn=turn, text=text) if turn and text.strip():
                 self._screen.activity(one_line(text.strip().rpartition("\n")[2]))
             case Queued(message=message):
@@ -64,6 +66,15 @@ class Narrator:
             case Message():
                 self._message(event)
 
+    def _delta(self, delta: Delta) -> None:
+        text = delta.text if delta.replace else self._held + delta.text
+        if self._said and not self._streamed and self._said.startswith(text.strip()):
+            self._held = text
+            return
+
+        self._held = ""
+        (self._replace if delta.replace else self._stream)(text)
+
     def _message(self, message: Message) -> None:
         match message.role:
             case "user":
@@ -76,6 +87,9 @@ class Narrator:
                 )
             case "system":
                 self._system(message)
+
+        if message.role == "assistant" or (message.settles and message.run):
+            self._said = "" if message.settles else message.text.strip() or self._said
 
         opens = message.role == "user" or message.label in ("job", "schedule")
         if opens and message.turn and message.imported is None:
@@ -129,6 +143,7 @@ class Narrator:
         self._stream(text[len(self._streamed) :])
 
     def _end_reply(self) -> None:
+        self._held = ""
         if self._streamed:
             self._streamed = ""
             self._screen.end_reply()

@@ -137,17 +137,30 @@ async def _report_turn(writer: Writer, key: str, turn_id: str, as_json: bool) ->
 
     if isinstance(ending, Outcome):
         result: dict[str, object] = {"status": ending.status, "text": ending.text}
+        if ending.full_text != ending.text:
+            result["full_text"] = ending.full_text
     else:
         result = {"status": "waiting_for_approval", "approvals": [asdict(each) for each in ending]}
 
     if as_json:
         show_json({"session_key": key, "turn_id": turn_id, **result})
     elif isinstance(ending, Outcome):
-        (show if ending.status == "answered" else tell)(ending.text)
+        _show_outcome(ending)
 
     if writer.embedded and (await writer.runtime.session(key).status()).jobs:
         tell("Background jobs end with this command. To keep them, run `turnkeep serve` first.")
     return 0 if result["status"] == "answered" else 1
+
+
+def _show_outcome(outcome: Outcome) -> None:
+    """All the model's words go to standard output, also those that came before a notice."""
+    if outcome.status == "answered":
+        show(outcome.full_text)
+        return
+
+    if outcome.message and outcome.message.earlier:
+        show(outcome.message.earlier)
+    tell(outcome.text)
 
 
 async def _ending(writer: Writer, session: Session, turn_id: str) -> Outcome | tuple[Approval, ...]:

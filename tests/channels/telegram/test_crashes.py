@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.gateway import Gateway, wait_until
 from tests.support.postgres import postgres_server, postgres_url  # noqa: F401
-from tests.support.providers import FakeProvider, Hold, Say
+from tests.support.providers import Call, FakeProvider, Hold, Say
 from tests.support.telegram import ADA, TOKEN, Stall
 from tests.support.telegram.bot import ADA_KEY
 from turnkeep.channels.telegram.chats import RESENT
@@ -99,3 +99,21 @@ def test_two_gateways_have_one_poller_and_the_other_takes_over(telegram, provide
     # Both gateways may delete the draft.
     assert set(telegram.refusals) <= {"Bad Request: message to delete not found"}
     telegram.refusals.clear()
+
+
+def test_a_kill_after_text_beside_a_call_keeps_that_message(telegram, provider, gateway_in):
+    save = Call("set_state", {"state": {"coat": True}})
+    first, second = Hold(), Hold()
+    provider.script(
+        Say("Take a warm coat.", calls=[save], halfway=first), Say("", halfway=second), Say("Saved.")
+    )
+    with gateway_in() as gateway:
+        telegram.say(ADA, "What do I need?")
+        telegram.wait(lambda: telegram.drafts(ADA))
+        first.release()
+        second.wait()
+        telegram.wait(lambda: telegram.replies(ADA))
+        wait_until(lambda: not gateway.json("sessions")[0]["outbox"])
+        gateway.restart()
+
+        assert all_replies(telegram) == ["Take a warm coat.", "Saved."]

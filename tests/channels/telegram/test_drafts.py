@@ -1,8 +1,11 @@
 import math
 
+import pytest
+
 import turnkeep
 from tests.support.telegram import ADA, FORUM, Refusal, Stall
 from tests.support.telegram.bot import ADA_KEY, Echo, channel_for, running, settled
+from turnkeep.channels.telegram.chats import RESENT
 
 
 async def drafted(telegram, model):
@@ -158,3 +161,124 @@ async def test_a_turn_from_another_channel_is_not_shown_in_the_chat(telegram):
         await settled(telegram, runtime)
 
     assert [sent["text"] for sent in telegram.calls("sendMessage")] == ["Re mine"]
+
+
+@turnkeep.tool(repeatable=True)
+async def save() -> str:
+    """Saves."""
+    return "ok"
+
+
+async def said_beside_a_call(telegram, model):
+    await drafted(telegram, model)
+    model.finish("save")
+    await telegram.until(lambda: telegram.texts(ADA) == ["One"])
+
+
+@pytest.mark.parametrize("streamed", [True, False])
+async def test_text_beside_a_call_keeps_its_draft_and_the_answer_is_another_message(telegram, streamed):
+    model = Echo()
+    async with running(telegram, model, tools=[save]) as runtime:
+        await said_beside_a_call(telegram, model)
+        model.write("Saved")
+        if streamed:
+            await telegram.until(lambda: telegram.drafts(ADA) == ["Saved"])
+        model.finish()
+        await settled(telegram, runtime)
+
+    assert telegram.texts(ADA) == ["One", "Saved"]
+    assert not telegram.calls("deleteMessage")
+
+
+@pytest.mark.parametrize("answer", ["NO_REPLY", "One"])
+async def test_an_answer_that_adds_nothing_gets_no_draft(telegram, answer):
+    model = Echo()
+    async with running(telegram, model, tools=[save]) as runtime:
+        await said_beside_a_call(telegram, model)
+        model.write(answer)
+        await some_ticks(telegram)
+        model.finish()
+        await settled(telegram, runtime)
+
+    assert telegram.texts(ADA) == ["One"]
+    assert len(telegram.calls("sendMessage")) == 1
+
+
+async def test_stop_withdraws_the_second_draft_only(telegram):
+    model = Echo()
+    async with running(telegram, model, tools=[save]) as runtime:
+        await said_beside_a_call(telegram, model)
+        model.write("Two")
+        await telegram.until(lambda: telegram.drafts(ADA))
+        telegram.say(ADA, "/stop")
+        await settled(telegram, runtime)
+
+    assert [text[:8] for text in telegram.texts(ADA)] == ["One", "No reply", "Stopped."]
+
+
+async def test_later_text_does_not_overwrite_a_draft_whose_message_waits(telegram):
+    model = Echo()
+    telegram.fail(
+        "editMessageText", Refusal(429, "Busy"), times=math.inf, when=lambda edit: edit["text"] == "One"
+    )
+    async with running(telegram, model, tools=[save]) as runtime:
+        await drafted(telegram, model)
+        model.finish("save")
+        model.write("Two")
+        await some_ticks(telegram)
+        assert telegram.drafts(ADA) == ["One"]
+
+        telegram.mend()
+        model.finish()
+        await settled(telegram, runtime)
+
+    assert telegram.texts(ADA) == ["One", "Two"]
+    assert not telegram.calls("deleteMessage")
+
+
+async def test_withdrawn_text_goes_when_the_next_try_only_calls_a_tool(telegram):
+    class Flaky(Echo):
+        async def complete(self, request, on_text):
+            reply = await super().complete(request, on_text)
+            if len(self.requests) == 1:
+                raise turnkeep.ModelError("Cut off.", retry_after=0.01)
+            return reply
+
+    model = Flaky()
+    async with running(telegram, model, tools=[save]):
+        await drafted(telegram, model)
+        model.finish()
+        model.finish("save")
+        await telegram.until(lambda: not telegram.texts(ADA))
+
+
+@pytest.mark.parametrize("arrived", [False, True])
+async def test_a_restart_while_a_draft_becomes_its_message_leaves_one_copy(telegram, tmp_path, arrived):
+    options = {"store": tmp_path / "state.db", "tools": [save]}
+    edit = telegram.fail("editMessageText", Stall(arrived), when=lambda edit: edit["text"] == "One")
+    async with running(telegram, model := Echo(), **options):
+        await drafted(telegram, model)
+        model.finish("save")
+        await telegram.until(lambda: edit.arrived)
+
+    async with running(telegram, model := Echo(), **options) as runtime:
+        model.write("Two")
+        model.finish()
+        await settled(telegram, runtime)
+
+    assert telegram.texts(ADA) == [f"{RESENT}\nOne", "Two"]
+
+
+async def test_a_draft_from_before_a_restart_goes_though_no_reply_follows(telegram, tmp_path):
+    options = {"store": tmp_path / "state.db", "tools": [save]}
+    async with running(telegram, model := Echo(), **options):
+        await said_beside_a_call(telegram, model)
+        model.write("Two")
+        await telegram.until(lambda: telegram.drafts(ADA))
+        await some_ticks(telegram)
+
+    async with running(telegram, model := Echo(), **options):
+        await some_ticks(telegram)
+        model.write("NO_REPLY")
+        model.finish()
+        await telegram.until(lambda: telegram.texts(ADA) == ["One"])

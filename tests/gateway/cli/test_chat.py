@@ -126,3 +126,27 @@ def test_lines_typed_just_before_leaving_are_stored_in_order(either):
 
     assert either.json("send", "k", "last")["status"] == "answered"
     assert [text for role, text in either.history("k") if role == "user"] == [*lines, "last"]
+
+
+def test_a_piped_chat_shows_text_beside_a_call_once(either, fake):
+    answer = Say("Rain all day.", calls=[Call("set_state", {"state": 1})])
+    for ending in ("Saved.", "NO_REPLY", "Rain all day.", "Rain all night too."):
+        fake.script(answer, Say(ending))
+    result = either.run("chat", input="a\nb\nc\nd")
+
+    assert result.stdout.splitlines() == [
+        "Rain all day.",
+        "Saved.",
+        *["Rain all day."] * 3,
+        "Rain all night too.",
+    ]
+    assert (result.returncode, "cut off" in result.stderr) == (0, False)
+
+
+def test_on_a_terminal_text_beside_a_call_is_printed_once(either, fake):
+    fake.script(Say("**Rain**", calls=[Call("set_state", {"state": 1})]), Say("**Rain**"), Say("**Next**"))
+    with chat_on_a_terminal(either) as terminal:
+        terminal.type("one\rtwo\r")
+        terminal.expect("\x1b[1mNext")
+
+    assert terminal.seen.count(b"\x1b[1mRain") == 1

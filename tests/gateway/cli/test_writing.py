@@ -140,3 +140,15 @@ def test_a_reset_without_a_gateway_runs_its_hooks(tmp_path, fake):
 
     [note] = tmp_path.glob("workspaces/*/memory/*.md")
     assert "user: Remember the milk." in note.read_text()
+
+
+def test_text_beside_a_call_is_printed_once(either, fake):
+    answer = Say("Rain.", calls=[Call("set_state", {"state": 1})])
+    fake.script(answer, Say("Saved."), answer, Say("Rain."), answer, Fail(401), answer, Say("Saved."))
+
+    assert either.run("send", "k", "hi").stdout == "Rain.\n\nSaved.\n"
+    assert either.run("send", "k", "hi").stdout == "Rain.\n"
+    failed = either.run("send", "k", "hi")
+    assert (failed.returncode, failed.stdout, "Rain." in failed.stderr) == (1, "Rain.\n", False)
+    result = either.json("send", "k", "hi")
+    assert (result["text"], result["full_text"]) == ("Saved.", "Rain.\n\nSaved.")

@@ -30,7 +30,8 @@ ADA_KEY = f"agent:main:telegram:direct:{ADA}"
 class Echo:
     """Says "Re" and the last question, or what `answers` has for it. "call TOOL {...}" calls a tool.
 
-    For the question "slow" it streams what a test gives to `write`, until `finish`.
+    For the question "slow" it streams what a test gives to `write`, until `finish`. If that is given a
+    tool's name it calls the tool, and then streams again.
     """
 
     name = "echo"
@@ -41,22 +42,23 @@ class Echo:
     def write(self, text):
         self._pieces[0].send_nowait(text)
 
-    def finish(self):
-        self.write(None)
+    def finish(self, tool=None):
+        self.write((turnkeep.ToolCall("slow", tool, "{}"),) if tool else ())
 
     async def complete(self, request, on_text):
         self.requests.append(request)
         last = request.messages[-1]
-        if last.role == "tool" or last.text.startswith("call "):
+        slow = "slow" in (last.text, last.call_id)
+        if not slow and (last.role == "tool" or last.text.startswith("call ")):
             return await DemoModel(seconds=0).complete(request, lambda text: None)
-        if last.text != "slow":
+        if not slow:
             return turnkeep.ModelReply((turnkeep.Text(self.answers.get(last.text, f"Re {last.text[:50]}")),))
 
         text = ""
-        while (piece := await self._pieces[1].receive()) is not None:
+        while isinstance(piece := await self._pieces[1].receive(), str):
             on_text(piece)
             text += piece
-        return turnkeep.ModelReply((turnkeep.Text(text),))
+        return turnkeep.ModelReply((turnkeep.Text(text), *piece))
 
 
 def channel_for(telegram, *, allow=(ADA,), timing=None, **settings):
