@@ -175,7 +175,8 @@ async def test_an_album_is_one_run_though_one_part_mentions_the_bot_and_they_com
         await finish_once_confirmed(telegram, runtime, model)
 
     [_, request] = model.requests
-    assert [type(message.content[-1]) for message in request.messages[2:]] == [turnkeep.Image] * 3
+    asked = [message for message in request.messages[2:] if message.role == "user"]
+    assert [type(message.content[-1]) for message in asked] == [turnkeep.Image] * 3
     assert len(telegram.texts(GROUP)) == 2
 
 
