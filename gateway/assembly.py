@@ -11,6 +11,7 @@ from turnkeep.actors.agent import Agent
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.api.starting import read_only_runtime, start_runtime
 from turnkeep.actors.channel import Channel
+from turnkeep.actors.models.choice import warn_of_too_many_tools
 from turnkeep.actors.processes.commands import ShellCommands, open_commands
 from turnkeep.actors.recipe import known_names
 from turnkeep.actors.refusal import Refused
@@ -63,6 +64,8 @@ class Assembly:
                 self._mcp_servers, commands=commands, secrets=config.secrets, audit=self.policy_audit
             ) as self._mcp_tools,
         ):
+            if self._mcp_tools():
+                warn_of_too_many_tools(self.agent_for(""))
             yield commands
 
     @asynccontextmanager

@@ -12,6 +12,7 @@ from tests.support.gateway import Gateway
 from tests.support.mcp_calls import patience_for_a_loaded_machine  # noqa: F401
 from tests.support.processes import eventually
 from tests.support.providers import Call, FakeProvider, Say
+from tests.support.scripted_mcp_server import scripted
 from turnkeep.assembly import Assembly
 from turnkeep.config.loading import load_config
 from turnkeep.storage.memory import MemoryStore
@@ -103,3 +104,19 @@ def test_the_doctor_warns_of_a_misspelt_server(tmp_path):
     )
     [warning] = [line for line in result.stdout.splitlines() if "matches no tool" in line]
     assert "'note__add'" in warning and result.returncode == 0
+
+
+async def test_a_servers_tools_count_towards_a_providers_limit(tmp_path, caplog):
+    server = scripted(tmp_path, *({"name": f"tool{number}"} for number in range(129)))
+    file = tmp_path / "turnkeep.toml"
+    file.write_text(f"""
+        model = {{name = "openai:any", api_key = "never-sent-0"}}
+        mcp.many = {{command = "{server.command}", args = {list(server.args)}}}
+    """)
+    async with Assembly(load_config({"config": file}), serving=True).open_tools():
+        assert "limit is 128" in caplog.text
+
+    caplog.clear()
+    options = {"store": ":memory:", "model": "openai:any", "api_key": "never-sent-0"}
+    async with turnkeep.open_runtime(**options, mcp={"many": server}):
+        assert "limit is 128" in caplog.text
