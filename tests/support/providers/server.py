@@ -36,6 +36,7 @@ class FakeProvider:
         self.stopping = threading.Event()
 
         self._service = SERVICES[provider]
+        self.path = self._service.PATH
         self._vendor = vendor
         self._key = key
         self._script = deque()
