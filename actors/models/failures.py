@@ -47,7 +47,7 @@ NO_TOOLS = _pattern(r"not support tool|support tool use|enable-auto-tool-choice|
 TOO_MANY_TOOLS = _pattern(
     r"'tools'.{0,60}?(?:maximum length|1 to) (\d{1,6})|(?:maximum of|at most) (\d{1,6}) (?:tools|function)"
 )
-WANTS_RESPONSES = _pattern(r"(use|using|only\b.{0,30}) (the )?\W?(/?v1/responses|/responses|responses api)")
+WANTS_RESPONSES = _pattern(r"(use|only\b.{0,30}) (the )?\W?(/?v1/responses|/responses|responses api)")
 BAD_OPTION = _pattern(r"(unsupported|unknown)[_ ]parameter|unrecognized request argument")
 
 CONTENT_FILTER = "The provider's content filter refused the request."

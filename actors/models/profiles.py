@@ -84,7 +84,7 @@ PROFILES = {
         url="https://api.mistral.ai/v1",
         hosts=("api.mistral.ai",),
         path="/v1",
-        audience=evolve(CHAT, call_id=MISTRAL_CALL_ID, alternating=True, stream_options=False),
+        audience=evolve(CHAT, call_id=MISTRAL_CALL_ID, own_ids=False, alternating=True, stream_options=False),
     ),
     "ollama": Profile(
         key_variable="OLLAMA_API_KEY",

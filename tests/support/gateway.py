@@ -28,6 +28,7 @@ from concurrent.futures import Future
 from contextlib import chdir, contextmanager
 from unittest.mock import patch
 
+from turnkeep.actors.models.profiles import PROFILES
 from turnkeep.actors.secrets import SECRET_VARIABLES
 from turnkeep.cli import main
 
@@ -42,10 +43,11 @@ if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
 
 def clean_environment():
     """Nothing of the developer's own set-up reaches a test's processes."""
+    private = {*SECRET_VARIABLES, *(profile.url_variable for profile in PROFILES.values())}
     return {
         name: value
         for name, value in os.environ.items()
-        if name not in SECRET_VARIABLES and not name.startswith(("TURNKEEP_", "OTEL_"))
+        if name not in private and not name.startswith(("TURNKEEP_", "OTEL_"))
     }
 
 

@@ -1,3 +1,5 @@
+from tests.support.histories import ask
+from tests.support.providers import FakeProvider
 from turnkeep.actors.recipe import ALL_BUILTINS
 from turnkeep.config.agents import make_agents
 
@@ -68,3 +70,28 @@ def test_a_subagent_has_at_least_its_root_sessions_restrictions(load):
         assert (policy(agent_for(key), "exec"), policy(agent_for(key), "read")) == ("deny", "deny")
     assert policy(agent_for("owner:subagent:1"), "exec") == "ask"
     assert policy(agent_for("guest"), "read") == "allow"
+
+
+async def test_headers_take_variables_and_stay_with_their_server(load, monkeypatch):
+    monkeypatch.setenv("TEAM", "a-long-value-1")
+    with FakeProvider() as first, FakeProvider("responses") as fallback, FakeProvider() as other:
+        config = load(f"""
+            {first.config}
+            headers = {{ X-Team = "team ${{TEAM}}" }}
+
+            [[model.fallbacks]]
+            name = "openai:x"
+            base_url = "{fallback.base_url}"
+            api = "responses"
+            headers = {{ x-team = "another" }}
+
+            [sessions."other:*"]
+            model.base_url = "{other.base_url}"
+            """)
+        agent_for = make_agents(config)
+        for model in (*agent_for("k").models, agent_for("other:1").models[0]):
+            await ask(model)
+
+    sent = [fake.requests[0].headers.get("x-team") for fake in (first, fallback, other)]
+    assert sent == ["team a-long-value-1", "another", None]
+    assert config.secrets.scrub("a-long-value-1") == "[secret]"
