@@ -1,9 +1,14 @@
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 MARKER_OF_FIXTURE = {"chromium": "browser", "llama": "model", "postgres_server": "database"}
 DRILLS = [Path(__file__).parent / "cluster", Path(__file__).parent / "gateway/drill"]
+
+# How long an example takes depends on what the other workers are doing.
+settings.register_profile("busy", settings(), deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("busy")
 
 
 def pytest_configure(config):
@@ -14,12 +19,15 @@ def pytest_configure(config):
         config.pluginmanager.register(plugin, "turnkeep")
 
 
-@pytest.hookimpl(optionalhook=True)
+@pytest.hookimpl(optionalhook=True, wrapper=True)
 def pytest_xdist_auto_num_workers(config):
     """Tests that are named by file run without workers, which take seconds to start."""
+    cores = yield
     if all(Path(argument.partition("::")[0]).is_file() for argument in config.args):
         return 0
-    return None
+
+    # Many tests wait for another process, so two more workers keep the cores busy.
+    return cores + 2
 
 
 def pytest_itemcollected(item):

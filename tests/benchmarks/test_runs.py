@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from benchmarks import script
+from benchmarks.__main__ import main
 from benchmarks.cases import CASES, Case
 from benchmarks.results import Results
 from benchmarks.rounds import ROOT, run_once, run_rounds
@@ -88,11 +89,13 @@ def test_a_failed_run_does_not_stop_the_others(tmp_path):
         (["--load", "LICENSE"], "not a file that --json wrote"),
     ],
 )
-def test_a_mistake_is_named_before_any_run(arguments, cause):
-    finished = command("benchmarks", *arguments)
+def test_a_mistake_is_named_before_any_run(arguments, cause, monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setattr(sys, "argv", ["benchmarks", *arguments])
 
-    assert finished.returncode == 2
-    assert cause in finished.stderr
+    with pytest.raises(SystemExit, match=r"^2$"):
+        main()
+    assert cause in capsys.readouterr().err
 
 
 def test_messages_have_the_stated_sizes():

@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from tests.support.gateway import Gateway
 from turnkeep.drill.processes import working_in
 
 DRILL = [sys.executable, "-m", "turnkeep", "drill"]
@@ -100,7 +101,7 @@ def test_a_reader_that_leaves_ends_the_drill_quietly(tmp_path):
     ],
 )
 def test_wrong_usage_is_explained(tmp_path, words, advice):
-    done = drill(tmp_path, *words.split())
+    done = Gateway(tmp_path).call("drill", *words.split())
 
     assert (done.returncode, done.stdout) == (2, "")
     assert advice in done.stderr
