@@ -28,8 +28,21 @@ def postgres_server(pytestconfig):
         return
 
     with scratch_postgres() as server:
+        skip_fsync(server)
         pytestconfig.stash[SERVER] = server
         yield server
+
+
+def skip_fsync(server):
+    """After a crash the server would sync each file of each test's database, which can take over a minute.
+
+    Tests crash the server and never the machine, so fsync decides nothing about what survives.
+    """
+    import psycopg
+
+    with psycopg.connect(server.url, autocommit=True) as connection:
+        connection.execute("ALTER SYSTEM SET fsync = off")
+        connection.execute("SELECT pg_reload_conf()")
 
 
 @pytest.fixture
