@@ -40,7 +40,7 @@ BAD_KEY = _pattern(r"API[_ ]key (not valid|expired)|API_KEY_INVALID|pass a valid
 NO_WORKSPACE = _pattern(r"anthropic-workspace-id")
 FILTERED = _pattern(
     r"content[_ ](filter|policy|management policy|exists risk)|invalid_prompt|data_inspection_failed"
-    r"|(was|been) flagged|prohibited_content"
+    r"|(was|been) flagged|prohibited_content|bio_policy|policy_violation"
 )
 NO_MODEL = _pattern(r"model_not_found|invalid[_ ]model|not a valid model|model not exist")
 NO_TOOLS = _pattern(r"not support tool|support tool use|enable-auto-tool-choice|--jinja")
@@ -67,6 +67,7 @@ STATUS_OF_TYPE = {
     "overloaded_error": 529,
     "rate_limit_exceeded": 429,
     "invalid_prompt": 400,
+    "data_residency_mismatch": 403,
 }
 
 
@@ -99,14 +100,17 @@ def http_failure(status: int, headers: Mapping[str, str], body: object, secrets:
 def stream_failure(event: Mapping[str, object], secrets: Secrets, *, at_start: bool) -> ModelError:
     """A router may send its 200 before the provider behind it has looked at the request."""
     said, codes = _read(event)
-    statuses = (
-        int(code) if re.fullmatch("[45][0-9][0-9]", code) else STATUS_OF_TYPE.get(code)
-        for code in codes.split()
-    )
-    status = next(filter(None, statuses), 500)
+    status = next(filter(None, map(_status_of, codes.split())), 500)
 
     error = _error(status, said, codes, secrets, "")
     return _rejection(error, status, said) if at_start else error
+
+
+def _status_of(code: str) -> int | None:
+    if re.fullmatch("[45][0-9][0-9]", code):
+        return int(code)
+    # Responses has a dozen codes for an image that it cannot use.
+    return 400 if "image" in code else STATUS_OF_TYPE.get(code)
 
 
 def _error(status: int, said: str, codes: str, secrets: Secrets, ending: str) -> ModelError:

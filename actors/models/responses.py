@@ -71,7 +71,7 @@ class Responses:
             fields["include"] = ["reasoning.encrypted_content"]
         if request.instructions.strip():
             fields["instructions"] = clean(request.instructions)
-        if request.session_key:
+        if audience.cache_key and request.session_key:
             fields["prompt_cache_key"] = digest(request.session_key)
         fields |= options_for(request, self._options)
 

@@ -2,7 +2,7 @@
 
 from turnkeep.actors.conversation import Usage
 from turnkeep.actors.models.contract import ModelError
-from turnkeep.actors.models.draft import Draft, Kind, Part
+from turnkeep.actors.models.draft import Draft, Kind, Part, declined
 from turnkeep.actors.models.events import Event, as_json, malformed, take, take_all, tokens
 from turnkeep.actors.models.failures import stream_failure
 from turnkeep.actors.secrets import Secrets
@@ -22,6 +22,7 @@ class ResponseReader:
         self._secrets = secrets
         self._limit = limit
         self._parts: dict[tuple[Kind, int | str], Part] = {}
+        self._streamed: set[Part] = set()
         self._refusal: list[str] = []
 
     def read(self, event: Event) -> None:
@@ -57,7 +58,12 @@ class ResponseReader:
         return part
 
     def _extend(self, kind: Kind, event: Event) -> None:
-        self.draft.write(self._part(kind, event, take(event, "item_id", str)), take(event, "delta", str))
+        self._write(self._part(kind, event, take(event, "item_id", str)), take(event, "delta", str))
+
+    def _write(self, part: Part, piece: str) -> None:
+        if piece:
+            self._streamed.add(part)
+            self.draft.write(part, piece)
 
     def _item(self, event: Event, *, whole: bool) -> None:
         item = take(event, "item", dict)
@@ -71,8 +77,8 @@ class ResponseReader:
         if not whole:
             return
 
-        if not part.pieces:
-            self.draft.write(part, _content(kind, item))
+        if part not in self._streamed:
+            self._write(part, _content(kind, item))
         if kind == "thinking":
             part.signature = self.draft.count(_sealed(item))
         elif kind == "text":
@@ -94,7 +100,7 @@ class ResponseReader:
                 self._item({"output_index": index, "item": item}, whole=True)
 
         if take(response, "incomplete_details", dict).get("reason") == "content_filter":
-            raise ModelError("The provider's content filter stopped the reply.", "refused", objection=True)
+            raise declined()
         if self._refusal:
             words = self._secrets.scrub(" ".join(self._refusal))
             raise ModelError("The model declined to answer.", "refused", detail=words, objection=True)

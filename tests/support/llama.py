@@ -1,4 +1,4 @@
-"""A real llama-server with a small model, which speaks both providers' protocols.
+"""A real llama-server with a small model, which speaks all three protocols.
 
     from tests.support.llama import llama  # noqa: F401
 
@@ -25,6 +25,12 @@ from turnkeep.actors.models.choice import choose_model
 
 CONTEXT_WINDOW = 4096
 START_SECONDS = 120
+
+CHOICES = {
+    "openai": {"name": "openai:smollm2"},
+    "responses": {"name": "openai:smollm2", "api": "responses"},
+    "anthropic": {"name": "anthropic:smollm2"},
+}
 
 # So small a model calls a tool only after it has seen a few examples, and when no metadata distracts it.
 TEMPLATE = r"""
@@ -62,10 +68,11 @@ class Llama:
 
     def model(self, provider, **settings):
         defaults = {"base_url": self.base_url, "api_key": "", "max_output_tokens": 48}
-        return choose_model(f"{provider}:smollm2", **defaults | settings)
+        return choose_model(**CHOICES[provider] | defaults | settings)
 
     def config(self, provider):
-        return f'[model]\nname = "{provider}:smollm2"\nbase_url = "{self.base_url}"\n'
+        fields = CHOICES[provider] | {"base_url": self.base_url}
+        return "[model]\n" + "".join(f'{name} = "{value}"\n' for name, value in fields.items())
 
 
 @pytest.fixture(scope="module")

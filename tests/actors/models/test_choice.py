@@ -64,6 +64,7 @@ def test_settings_that_cannot_work_are_refused_at_once(name, settings, words):
     assert "hunter2" not in str(failure.value)
 
 
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
 async def test_the_key_comes_from_the_environment(provider, monkeypatch):
     monkeypatch.setenv(f"{provider.upper()}_API_KEY", "from-the-environment\r\n")
 
@@ -74,23 +75,24 @@ async def test_the_key_comes_from_the_environment(provider, monkeypatch):
 async def test_a_local_server_needs_no_key_and_no_proxy(fake, monkeypatch):
     with FakeProvider() as proxy:
         monkeypatch.setenv("http_proxy", proxy.base_url.removesuffix("/v1"))
-        await ask(choose_model(fake.name, base_url=fake.base_url))
+        await ask(fake.model(api_key=None))
 
     assert not {"authorization", "x-api-key"} & set(fake.requests[0].headers)
 
 
 @pytest.mark.parametrize("ending", ["/v1", "/v1/", "/v1/ROUTE", "/v1?api-version=1"])
 async def test_a_base_url_may_end_as_people_write_it(fake, provider, ending):
-    route = {"openai": "chat/completions", "anthropic": "messages"}[provider]
+    route = {"openai": "chat/completions", "anthropic": "messages", "responses": "responses"}[provider]
     await ask(fake.model(base_url=fake.base_url.removesuffix("/v1") + ending.replace("ROUTE", route)))
 
     assert fake.requests[0].path == f"/v1/{route}" + ("?api-version=1" if "?" in ending else "")
 
 
-async def test_settings_reach_the_request(fake):
+async def test_settings_reach_the_request(fake, provider):
     await ask(fake.model(max_output_tokens=50, options={"temperature": 0.5}))
 
-    assert (fake.requests[0].body["max_tokens"], fake.requests[0].body["temperature"]) == (50, 0.5)
+    limit = "max_output_tokens" if provider == "responses" else "max_tokens"
+    assert (fake.requests[0].body[limit], fake.requests[0].body["temperature"]) == (50, 0.5)
 
 
 def test_choosing_a_model_does_not_import_the_http_client():

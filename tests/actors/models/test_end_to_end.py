@@ -12,7 +12,7 @@ from tests.support.histories import assistant, tool
 from tests.support.providers import PROVIDERS, Call, Fail, FakeProvider, Hold, Raw, Say
 from turnkeep.actors import limits
 from turnkeep.actors.api.core import core_of
-from turnkeep.actors.conversation import Message, Text, ToolCall
+from turnkeep.actors.conversation import Message, ToolCall
 from turnkeep.actors.feed import Delta
 from turnkeep.actors.models.conformance import user
 from turnkeep.actors.models.history import INTERRUPTED
@@ -123,7 +123,7 @@ async def test_ids_that_repeat_or_are_forbidden_are_mapped_the_same_way_each_tim
     async with chat(fake) as session:
         await say(session)
 
-    earlier, later = (request.body["messages"] for request in fake.requests[1:])
+    earlier, later = (request.messages for request in fake.requests[1:])
     assert fake.requests[-1].results == [f"Rain in {number}" for number in range(4)] * 2
     assert next(message for message in earlier if message["role"] == "assistant") in later
 
@@ -192,7 +192,7 @@ async def test_a_passing_fault_is_retried_and_partial_text_is_withdrawn(fake, fa
             if isinstance(event, Message) and event.settles:
                 break
 
-    assert (shown, event.content) == ("Right words", (Text("Right words"),))
+    assert (shown, event.text) == ("Right words", "Right words")
     assert fake.requests[0].body == fake.requests[1].body
 
 
@@ -223,6 +223,7 @@ async def test_a_stream_that_never_ends_meets_the_size_limit(fake, provider):
     event = {
         "openai": {"choices": [{"delta": {"content": text}}]},
         "anthropic": {"type": "content_block_start", "content_block": {"type": "text", "text": text}},
+        "responses": {"type": "response.output_text.delta", "delta": text},
     }[provider]
     fake.script(Raw(itertools.repeat(f"data: {json.dumps(event)}\n\n".encode())))
 
@@ -234,7 +235,9 @@ async def test_a_stream_that_never_ends_meets_the_size_limit(fake, provider):
 
 async def test_good_calls_run_and_bad_ones_get_errors_whatever_the_stop_reason(fake, provider):
     calls = [Call("weather", "{not json"), Call("no such tool!"), Call("weather", {"town": 1}), OSLO]
-    fake.script(Say(calls=calls, stop={"openai": "stop", "anthropic": "end_turn"}[provider]), Say("Done."))
+    fake.script(
+        Say(calls=calls, stop={"openai": "stop", "anthropic": "end_turn"}.get(provider)), Say("Done.")
+    )
     async with chat(fake) as session:
         assert (await say(session)).text == "Done."
         assert sum(result.error for result in await stored(session, "tool")) == 3

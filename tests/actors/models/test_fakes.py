@@ -1,5 +1,7 @@
 """The providers' own SDKs can read the fakes, and the fakes refuse what the services refuse."""
 
+import json
+
 import anthropic
 import jsonschema
 import openai
@@ -7,9 +9,11 @@ import pydantic
 import pytest
 from anthropic.types.message_create_params import MessageCreateParamsStreaming
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
+from openai.types.responses import ResponseStreamEvent
+from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
 from tests.support import histories
-from tests.support.providers import Call, Fail, FakeProvider, Say
+from tests.support.providers import Call, Fail, FakeProvider, Request, Say, responses_service
 from turnkeep.actors.conversation import Message
 from turnkeep.actors.models.conformance import HISTORIES
 
@@ -43,7 +47,20 @@ def ask_anthropic(fake, messages=(USER,), key="key"):
         return stream.get_final_message()
 
 
-SDKS = [("openai", openai, ask_openai), ("anthropic", anthropic, ask_anthropic)]
+def ask_responses(fake, items=(USER,), key="key", **options):
+    tools = [{"type": "function", "name": "weather", "parameters": SCHEMA, "strict": False}]
+    with (
+        openai.OpenAI(base_url=fake.base_url, api_key=key, max_retries=0) as client,
+        client.responses.stream(model="fake", input=items, tools=tools, store=False, **options) as stream,
+    ):
+        return stream.get_final_response()
+
+
+SDKS = [
+    ("openai", openai, ask_openai),
+    ("anthropic", anthropic, ask_anthropic),
+    ("responses", openai, ask_responses),
+]
 
 
 def test_the_openai_sdk_reads_a_reply():
@@ -74,6 +91,30 @@ def test_the_anthropic_sdk_reads_a_reply_and_can_send_it_back():
     assert [call.input for call in calls] == [{"city": "Oslo"}, {"city": "Tromsø"}]
     assert (message.usage.input_tokens, message.usage.output_tokens) == (10, 5)
     assert fake.requests[-1].results == ["rain", "rain"]
+
+
+def test_the_openai_sdk_reads_a_response_and_can_send_it_back():
+    with FakeProvider("responses") as fake:
+        fake.script(REPLY)
+        response = ask_responses(fake)
+
+        reasoning, _, *calls = response.output
+        results = [{"type": "function_call_output", "call_id": c.call_id, "output": "rain"} for c in calls]
+        ask_responses(fake, [USER, *response.output, *results])
+
+    assert (reasoning.summary[0].text, response.output_text) == ("Two cities.", "Let me look.")
+    assert [json.loads(call.arguments) for call in calls] == [{"city": "Oslo"}, {"city": "Tromsø"}]
+    assert (response.usage.input_tokens, response.usage.input_tokens_details.cached_tokens) == (17, 7)
+    assert fake.requests[-1].results == ["rain", "rain"]
+
+
+@pytest.mark.parametrize("say", [REPLY, Say("Once upon", stop="max_output_tokens")])
+def test_each_event_of_a_response_has_the_type_that_the_sdk_declares(say):
+    early, late = responses_service.stream(say, Request("", {}, {"model": "fake"}), 1)
+    declared = pydantic.TypeAdapter(ResponseStreamEvent)
+
+    for frame in early + late:
+        declared.validate_json(frame.partition(b"data: ")[2])
 
 
 @pytest.mark.parametrize(("provider", "sdk", "ask"), SDKS)
@@ -114,6 +155,34 @@ def test_the_openai_fake_refuses(messages, reason):
         ask_openai(fake, [USER, *messages])
 
 
+CALL = {"type": "function_call", "call_id": "a", "name": "weather", "arguments": "{}"}
+OUTPUT = {"type": "function_call_output", "call_id": "a", "output": "x"}
+BARE = {"type": "reasoning", "id": "rs_1", "summary": []}
+SEALED = {**BARE, "encrypted_content": responses_service.seal("fake", "rs_1")}
+
+
+@pytest.mark.parametrize(
+    ("items", "options", "reason"),
+    [
+        ([CALL], {}, "No tool output"),
+        ([OUTPUT], {}, "No tool call"),
+        ([{**CALL, "call_id": "a" * 65}], {}, "1 to 64"),
+        ([BARE, CALL, OUTPUT], {}, "not persisted"),
+        ([{**BARE, "encrypted_content": "forged"}, CALL, OUTPUT], {}, "could not be verified"),
+        ([SEALED, USER], {}, "required following item"),
+        ([SEALED, SEALED, CALL, OUTPUT], {}, "Duplicate"),
+        ([{"role": "assistant", "content": [{"type": "input_text", "text": "x"}]}], {}, "Invalid value"),
+        ([{**USER, "phase": "commentary"}], {}, "phase"),
+        ([], {"max_output_tokens": 15}, ">= 16"),
+        ([], {"extra_body": {"reasoning_effort": "low"}}, "reasoning_effort"),
+        ([], {"stream_options": {"include_usage": True}}, "include_usage"),
+    ],
+)
+def test_the_responses_fake_refuses(items, options, reason):
+    with FakeProvider("responses") as fake, pytest.raises(openai.BadRequestError, match=reason):
+        ask_responses(fake, [USER, *items], **options)
+
+
 def anthropic_call(id="a"):
     return [
         {"role": "assistant", "content": [{"type": "tool_use", "id": id, "name": "weather", "input": {}}]},
@@ -146,9 +215,11 @@ def test_the_anthropic_fake_refuses(messages, reason):
 
 
 async def test_our_requests_have_the_types_that_the_sdks_declare(fake, provider):
-    declared = {"openai": CompletionCreateParamsStreaming, "anthropic": MessageCreateParamsStreaming}[
-        provider
-    ]
+    declared = {
+        "openai": CompletionCreateParamsStreaming,
+        "anthropic": MessageCreateParamsStreaming,
+        "responses": ResponseCreateParamsStreaming,
+    }[provider]
     fake.script(REPLY)
     own = histories.assistant(*(await histories.ask(fake.model())).content, model=fake.name)
 

@@ -10,7 +10,7 @@ import pytest
 from tests.support.histories import IMAGE, PDF, ask, assistant, file, tool
 from tests.support.providers import Call, FakeProvider, Say
 from turnkeep.actors.conversation import Image, Message, Text, ToolCall
-from turnkeep.actors.models import anthropic, openai
+from turnkeep.actors.models import anthropic, openai, responses
 from turnkeep.actors.models.attachments import Attachment, show
 from turnkeep.actors.models.conformance import user
 from turnkeep.actors.models.contract import ToolSpec
@@ -150,7 +150,7 @@ async def test_old_images_make_room_for_new_ones(fake):
     request = await sent(fake, *(Message("user", (IMAGE,)) for _ in range(MAX_ATTACHMENTS + 1)))
 
     assert json.dumps(request.body).count(IMAGE.data) == MAX_ATTACHMENTS
-    assert "not shown" in json.dumps(request.body["messages"]).partition(IMAGE.data)[0]
+    assert "not shown" in json.dumps(request.messages).partition(IMAGE.data)[0]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -202,12 +202,12 @@ async def test_a_long_history_is_not_encoded_again(fake, monkeypatch):
     await sent(fake, *history)
 
     encoded = []
-    for module in (anthropic, openai):
+    for module in (anthropic, openai, responses):
         encode = module.encode
         monkeypatch.setattr(module, "encode", lambda value, real=encode: encoded.append(value) or real(value))
     await sent(fake, *history, user("One more"))
 
-    assert len(encoded) == 2, "Only the instructions and the new message."
+    assert 1 <= len(encoded) <= 2, "Only the new message, and instructions that are a message too."
 
 
 def test_what_is_remembered_goes_with_its_message():

@@ -1,4 +1,4 @@
-"""Both providers against a real server."""
+"""Each protocol against a real server."""
 
 import json
 

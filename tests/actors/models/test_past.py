@@ -19,8 +19,10 @@ IDS = ["a", "b", "", "a|b"]
 
 @pytest.fixture
 def body(provider):
-    dialects = choose_model(f"{provider}:fake", api_key="none")._dialects
-    dialect = dialects["messages" if provider == "anthropic" else "chat"]
+    dialects = choose_model(
+        "anthropic:fake" if provider == "anthropic" else "openai:fake", api_key="none"
+    )._dialects
+    dialect = dialects[{"openai": "chat", "anthropic": "messages", "responses": "responses"}[provider]]
     usual = Audience("own")
     return lambda history, audience=usual: dialect.body(ModelRequest("Hi.", history, [WEATHER]), audience)
 

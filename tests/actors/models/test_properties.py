@@ -25,9 +25,11 @@ arguments = texts | st.sampled_from(
     ['{"a": 1}', "[]", '{"a": NaN}', '{"a": 1e999}', '{"\\ud800": "\\u0000"}']
 )
 SIGNED = Thinking("Hm.", anthropic_service.signature("fake", "Hm."))
+DAMAGED = st.sampled_from(["responses:", "responses:[]", 'responses:{"type": "reasoning", "id": NaN}'])
 
 blocks = st.one_of(
-    st.builds(Text, texts),
+    st.builds(Text, texts, texts | st.just("responses:commentary")),
+    st.builds(Thinking, texts, DAMAGED),
     st.builds(ToolCall, ids, texts | st.just("weather"), arguments | st.just('{"a":' * 2000), texts),
     st.builds(Image, texts, texts),
     st.builds(file, texts, texts, st.binary(max_size=8)),
@@ -50,10 +52,11 @@ histories = st.lists(messages, min_size=1, max_size=10)
 
 
 def signed_by_its_author(message):
-    """Anthropic never writes the name of OpenAI's field as a signature, nor OpenAI an id that it refuses."""
+    """Anthropic never writes a signature of OpenAI's protocols, nor OpenAI an id that it refuses."""
     if message.model == "openai:fake":
         return all(len(call.id) <= 40 for call in message.calls)
-    return message.model != "anthropic:fake" or Thinking("Hm.", "reasoning_content") not in message.content
+    signatures = {block.signature for block in message.content if isinstance(block, Thinking)}
+    return message.model != "anthropic:fake" or signatures <= {"", SIGNED.signature}
 
 
 @seeded

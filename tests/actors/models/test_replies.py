@@ -14,6 +14,8 @@ from turnkeep.actors.models.remote import MOST_MESSAGES_ON_THE_LOOP
 only_openai = pytest.mark.parametrize("provider", ["openai"])
 only_anthropic = pytest.mark.parametrize("provider", ["anthropic"])
 
+AT_THE_LIMIT = {"openai": "length", "anthropic": "max_tokens", "responses": "max_output_tokens"}
+
 
 def data(*events):
     return [f"data: {json.dumps(event)}\n\n".encode() for event in events]
@@ -37,8 +39,8 @@ async def test_text_thinking_parallel_calls_and_usage(fake):
 
     assert pieces == ["Let ", "me ", "look."]
     assert reply.content[0].thinking == "Hm."
-    assert reply.content[1:] == (
-        Text("Let me look."),
+    assert reply.content[1].text == "Let me look."
+    assert reply.content[2:] == (
         ToolCall("a", "weather", '{"city": "Oslo"}'),
         ToolCall("b", "unknown", "{not json"),
         ToolCall("c", "now", "{}"),
@@ -53,17 +55,15 @@ async def test_an_empty_reply_is_returned_as_it_is(fake):
 
 
 async def test_a_call_cut_before_its_arguments_is_dropped(fake, provider):
-    fake.script(
-        Say("So", [Call("delete", "")], stop={"openai": "length", "anthropic": "max_tokens"}[provider])
-    )
+    fake.script(Say("So", [Call("delete", "")], stop=AT_THE_LIMIT[provider]))
 
     reply = await ask(fake.model())
 
-    assert (reply.content, reply.truncated) == ((Text("So"),), True)
+    assert ([block.text for block in reply.content], reply.truncated) == (["So"], True)
 
 
 async def test_a_filtered_reply_is_refused(fake, provider):
-    fake.script(Say("So", stop={"openai": "content_filter", "anthropic": "refusal"}[provider]))
+    fake.script(Say("So", stop="refusal" if provider == "anthropic" else "content_filter"))
 
     with pytest.raises(ModelError, match="content filter") as failure:
         await ask(fake.model())
@@ -72,7 +72,7 @@ async def test_a_filtered_reply_is_refused(fake, provider):
 
 @pytest.mark.parametrize("cut", [{"thinking": "Hm"}, {"text": "<think>Hm"}, {"calls": [Call("f", '{"a')]}])
 async def test_a_reply_that_the_limit_cut_comes_back_with_its_usage(fake, provider, cut):
-    fake.script(Say(**cut, stop={"openai": "length", "anthropic": "max_tokens"}[provider]))
+    fake.script(Say(**cut, stop=AT_THE_LIMIT[provider]))
 
     reply = await ask(fake.model())
 
@@ -149,6 +149,11 @@ async def test_a_server_that_does_not_stream_is_understood(fake, provider):
             "type": "message",
             "content": [{"type": "text", "text": "Hi"}],
             "stop_reason": "end_turn",
+        },
+        "responses": {
+            "object": "response",
+            "status": "completed",
+            "output": [{"type": "message", "content": [{"type": "output_text", "text": "Hi"}]}],
         },
     }[provider]
     fake.script(Raw([json.dumps(body).encode()], headers={"content-type": "application/json"}))

@@ -1,6 +1,6 @@
-"""Strict fakes of OpenAI's chat completions and Anthropic's Messages, on a loopback port.
+"""Strict fakes of chat completions ("openai"), Responses ("responses") and Messages ("anthropic").
 
-A fake runs in threads, so it serves an async test, a plain one, or a gateway in another process. It answers
+A fake serves loopback from threads, for an async test, a plain one, or a gateway process. It answers
 400 to what the real service refuses, and lists the reasons in `fake.refusals`.
 
     @pytest.mark.parametrize("provider", PROVIDERS)

@@ -13,7 +13,7 @@ from tests.support.providers.script import Fail, Hold, Raw, Request, Say, echo
 from turnkeep.actors.models.choice import choose_model
 
 SERVICES = {"openai": openai_service, "anthropic": anthropic_service, "responses": responses_service}
-PROVIDERS = ("openai", "anthropic")
+PROVIDERS = tuple(SERVICES)
 
 MAX_REQUEST_BYTES = 32 * 1024 * 1024
 POLL_SECONDS = 0.01
@@ -27,7 +27,8 @@ class FakeProvider:
     """
 
     def __init__(self, provider="openai", *, respond=echo, key=None, tls=None, vendor=None):
-        self.name = "openai:fake" if provider == "responses" else f"{provider}:fake"
+        prefix, self._api = ("openai", provider) if provider == "responses" else (provider, None)
+        self.name = f"{prefix}:fake"
         self.respond = respond
         self.requests = []
         """Every request that was accepted, in order."""
@@ -50,6 +51,7 @@ class FakeProvider:
         scheme = "https" if tls else "http"
         self.base_url = f"{scheme}://127.0.0.1:{self._server.server_port}{self._service.BASE_PATH}"
         self.config = f'[model]\nname = "{self.name}"\nbase_url = "{self.base_url}"\n'
+        self.config += f'api = "{self._api}"\n' if self._api else ""
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=[POLL_SECONDS], daemon=True).start()
@@ -65,7 +67,7 @@ class FakeProvider:
         self._script.extend(answers)
 
     def model(self, **settings):
-        defaults = {"base_url": self.base_url, "api_key": self._key or ""}
+        defaults = {"base_url": self.base_url, "api_key": self._key or "", "api": self._api}
         return choose_model(self.name, **defaults | settings)
 
     def answer(self, path, headers, content):
