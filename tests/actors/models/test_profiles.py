@@ -80,6 +80,7 @@ async def test_a_prefix_and_a_host_choose_the_address_and_the_key(fakes, monkeyp
     assert {"the-key", "Bearer the-key"} & set(request.headers.values())
 
 
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
 async def test_the_address_may_come_from_the_variable_that_the_sdk_reads(fakes, monkeypatch, provider):
     monkeypatch.setenv(f"{provider.upper()}_BASE_URL", "https://proxy.test/v1")
     urls = route_to(monkeypatch, *fakes)
@@ -155,7 +156,7 @@ async def test_ids_go_back_unchanged_only_to_the_model_that_made_them(id):
 
 
 async def test_a_server_that_refuses_its_own_ids_gets_others(fake):
-    id = "functions.weather:" + "0" * 40
+    id = "functions.weather:" + "0" * 64
     await ask(
         fake.model(), user("Hi"), assistant(ToolCall(id, "weather", "{}"), model=fake.name), tool(id, "r")
     )
