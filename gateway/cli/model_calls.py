@@ -9,7 +9,8 @@ import trio
 
 from turnkeep.actors.agent import Agent
 from turnkeep.actors.conversation import Message, Text
-from turnkeep.actors.models.contract import Model, ModelError, ModelReply, ModelRequest, ToolSpec
+from turnkeep.actors.models.contract import Model, ModelError, ModelReply, ModelRequest
+from turnkeep.actors.tools.contract import Tool
 from turnkeep.assembly import Assembly
 from turnkeep.cli.audit import Finding
 from turnkeep.cli.output import counted
@@ -27,9 +28,9 @@ async def call_models(config: Config, assembly: Assembly) -> list[Finding]:
 
     async with assembly.open_tools():
         for scope, agent in _agents(config, assembly):
-            tools = [tool.spec for tool in agent.current_tools().values() if agent.policy_for(tool) != "deny"]
+            tools = [tool for tool in agent.current_tools().values() if agent.policy_for(tool) != "deny"]
             for place, model in enumerate(agent.models):
-                pairing = (id(model), *(tool.name for tool in tools))
+                pairing = (id(model), *(tool.spec.name for tool in tools))
                 if pairing not in asked:
                     asked.add(pairing)
                     label = model.name + (f" (fallback {place})" if place else "") + scope
@@ -53,9 +54,11 @@ def _key_matching(pattern: str) -> str:
     return CHARACTER_SET.sub(member, pattern)
 
 
-async def _call(label: str, model: Model, instructions: str, tools: Sequence[ToolSpec]) -> Finding:
+async def _call(label: str, model: Model, instructions: str, tools: Sequence[Tool]) -> Finding:
     label = f"{label}, offered {counted(len(tools), 'tool')},"
-    request = ModelRequest(instructions, [QUESTION], tools, "doctor")
+    parts = dict.fromkeys([instructions, *(tool.instructions for tool in tools)])
+    specs = [tool.spec for tool in tools]
+    request = ModelRequest("\n\n".join(filter(None, parts)), [QUESTION], specs, "doctor")
 
     with trio.move_on_after(CALL_TIMEOUT):
         try:
