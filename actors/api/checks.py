@@ -3,9 +3,13 @@
 import json
 import os
 from collections.abc import Sequence
+from functools import cache
+from types import NoneType
 
 from turnkeep.actors import limits
 from turnkeep.actors.channel import Route
+from turnkeep.actors.contracts.conversion import Shape
+from turnkeep.actors.contracts.shapes import UNSPOKEN_NONE, Dialect, instance_of, shape_of
 from turnkeep.actors.conversation import File, Image, is_well_formed
 from turnkeep.actors.refusal import Refused
 from turnkeep.actors.secrets import Secrets
@@ -13,18 +17,23 @@ from turnkeep.storage.nesting import nests_deeper
 
 LEASE_PREFIX = "turnkeep:lease:"
 
-KINDS = {
-    str: "text",
-    int: "a whole number",
-    float: "a number of seconds",
-    Route: "a Route",
-}
+ARGUMENTS = Dialect(
+    {
+        NoneType: UNSPOKEN_NONE,
+        str: Shape("text", instance_of(str)),
+        int: Shape("a whole number", instance_of(int)),
+        float: Shape("a number of seconds", instance_of(int, float)),
+        Route: Shape("a Route", instance_of(Route)),
+    }
+)
+
+_shape_of = cache(lambda wanted: shape_of(wanted, ARGUMENTS))
 
 
-def kind(value: object, what: str, wanted: type, *, optional: bool = False) -> None:
-    """As in annotations, a whole number will do for a float."""
-    if not (isinstance(value, (int, float) if wanted is float else wanted) or (optional and value is None)):
-        raise Refused(f"{what} must be {KINDS[wanted]}, not {type(value).__name__}.")
+def kind(value: object, what: str, wanted: object) -> None:
+    """`wanted` is an annotation, such as `int | None`."""
+    if not (shape := _shape_of(wanted)).fits(value):
+        raise Refused(f"{what} must be {shape.expected}, not {type(value).__name__}.")
 
 
 def text(value: str, what: str, longest: int, *, empty: bool = True) -> str:

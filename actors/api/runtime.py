@@ -34,7 +34,7 @@ class Runtime:
         """A page of sessions in the order of their keys. `active` keeps those with work or a timer."""
         checks.count(limit, "The limit", limits.HISTORY_PAGE)
         checks.kind(prefix, "The prefix", str)
-        checks.kind(after, "`after`", str, optional=True)
+        checks.kind(after, "`after`", str | None)
         states = await self._core.journal.states(prefix=prefix, after=after, limit=limit, waking=active)
         return [status_of(key, state) for key, state in states]
 
@@ -44,7 +44,7 @@ class Runtime:
         """Messages that hold all the words, newest first, from every generation that is kept."""
         checks.text(words, "The search", limits.NAME_CHARACTERS, empty=False)
         checks.count(limit, "The limit", limits.HISTORY_PAGE)
-        checks.kind(key, "The session key", str, optional=True)
+        checks.kind(key, "The session key", str | None)
         checks.kind(prefix, "The prefix", str)
         found = await self._core.journal.search(words, key=key, prefix=prefix, limit=limit)
         return [Hit(*hit) for hit in found]

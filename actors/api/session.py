@@ -100,7 +100,7 @@ class Session:
 
     async def abort(self, turn_id: str | None = None, *, id: str | None = None) -> bool:
         """Stop one turn, or the run and all that waits. Returns whether there was anything to stop."""
-        checks.kind(turn_id, "The turn's id", str, optional=True)
+        checks.kind(turn_id, "The turn's id", str | None)
         return bool((await self._ask(requests.Abort(turn_id), id))["aborted"])
 
     async def inject(self, text: str, *, label: str = "note", id: str | None = None) -> int:
@@ -114,8 +114,8 @@ class Session:
     ) -> History:
         """The latest messages of a generation, or those before a `seq`."""
         checks.count(limit, "The limit", limits.HISTORY_PAGE)
-        checks.kind(before, "`before`", int, optional=True)
-        checks.kind(generation, "The generation", int, optional=True)
+        checks.kind(before, "`before`", int | None)
+        checks.kind(generation, "The generation", int | None)
         state = await self._core.state(self.key)
         first, last = await self._core.journal.span(self.key, state, generation)
         last = last if before is None else max(min(last, before - 1), 0)
@@ -128,7 +128,7 @@ class Session:
 
     async def messages(self, *, generation: int | None = None) -> AsyncIterator[Message]:
         """All the messages of a generation, oldest first, read a page at a time."""
-        checks.kind(generation, "The generation", int, optional=True)
+        checks.kind(generation, "The generation", int | None)
         state = await self._core.state(self.key)
         first, last = await self._core.journal.span(self.key, state, generation)
         async for message in self._core.journal.messages(self.key, first, last):
@@ -137,7 +137,7 @@ class Session:
     @asynccontextmanager
     async def watch(self, *, after: int | None = None) -> AsyncIterator[Watcher]:
         """Follow the session from now, or from past a `seq`: entries, `Delta` and `ToolOutput`."""
-        checks.kind(after, "`after`", int, optional=True)
+        checks.kind(after, "`after`", int | None)
         with self._core.feed.subscribed(self.key) as subscriber:
             latest = (await self._core.state(self.key)).seq
             start = latest if after is None else min(after, latest)
@@ -162,7 +162,7 @@ class Session:
 
     async def fork(self, key: str, *, turn_id: str | None = None, id: str | None = None) -> "Session":
         """Copy a generation, up to a settled turn or the last one, into a session that is still empty."""
-        checks.kind(turn_id, "The turn's id", str, optional=True)
+        checks.kind(turn_id, "The turn's id", str | None)
         target = Session(self._core, key)
         await fork(self._core, self.key, target.key, turn_id, id)
         return target
@@ -241,10 +241,10 @@ class Session:
         Times that pass while no gateway runs fire `once` in all, or not at all with `skip`. Returns an id.
         """
         message = self._core.secrets.scrub(checks.text(message, "The message", limits.SCHEDULE_CHARACTERS))
-        checks.kind(at, "`at`, a Unix time,", float, optional=True)
-        checks.kind(every, "`every`", float, optional=True)
-        checks.kind(cron, "`cron`", str, optional=True)
-        checks.kind(timezone, "The time zone", str, optional=True)
+        checks.kind(at, "`at`, a Unix time,", float | None)
+        checks.kind(every, "`every`", float | None)
+        checks.kind(cron, "`cron`", str | None)
+        checks.kind(timezone, "The time zone", str | None)
         request = requests.AddSchedule(message, at, every, cron, timezone, missed)
         return str((await self._ask(request, id))["id"])
 

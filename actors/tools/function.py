@@ -14,8 +14,9 @@ import trio
 from attrs import evolve, field, frozen
 
 from turnkeep.actors.calling import call
+from turnkeep.actors.contracts.conversion import ConversionError
+from turnkeep.actors.contracts.shapes import Member, object_shape, shape_of
 from turnkeep.actors.models.contract import ToolSpec
-from turnkeep.actors.schema import ConversionError, Member, object_shape, shape_of
 from turnkeep.actors.tools.contract import Policy, Tool, ToolContext, ToolError
 
 P = ParamSpec("P")

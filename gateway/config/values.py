@@ -5,9 +5,11 @@ TOML has types of its own, so nothing is coerced: `"false"` must not pass for tr
 
 import datetime
 import re
-from collections.abc import Callable
+from types import NoneType
 from typing import Any, NewType
 
+from turnkeep.actors.contracts.conversion import Shape
+from turnkeep.actors.contracts.shapes import JSON_SHAPES, UNSPOKEN_NONE, instance_of
 from turnkeep.actors.limits import DAY, LONGEST_WAIT
 from turnkeep.actors.settings import zone_named
 
@@ -43,52 +45,34 @@ KINDS = {
 }
 
 
-def wrong_kind(value: object, wanted: str) -> ValueError:
-    """The value is not quoted, since it may be a secret in the wrong place."""
-    return ValueError(f"expected {wanted}, not {KINDS.get(type(value), 'a date or time')}.")
-
-
-def text(value: object) -> str:
-    if not isinstance(value, str):
-        raise wrong_kind(value, "text in quotes")
+def text(value: str) -> str:
     if "\0" in value:
         raise ValueError("the text holds a NUL character. Remove it.")
     return value
 
 
-def flag(value: object) -> bool:
-    if not isinstance(value, bool):
-        raise wrong_kind(value, "true or false, without quotes")
-    return value
-
-
-def whole(value: object) -> int:
+def whole(value: float) -> int:
     if isinstance(value, float):
         raise ValueError(f"expected a whole number, not {value}.")
-    if isinstance(value, bool) or not isinstance(value, int):
-        raise wrong_kind(value, "a whole number, without quotes")
     if abs(value) >= 2**63:
         raise ValueError("the number is too large.")
     return value
 
 
-def count(value: object, least: int = 1) -> int:
+def count(value: float, least: int = 1) -> int:
     if (number := whole(value)) < least:
         raise ValueError(f"{number} is too small. Make it {least} or more.")
     return number
 
 
-def port(value: object) -> int:
+def port(value: float) -> int:
     if not 0 <= (number := whole(value)) < 2**16:
         raise ValueError(f"{number} is not a port. Give from 0 to 65535; 0 picks a free one.")
     return number
 
 
-def duration(value: object) -> float:
+def duration(value: str | float) -> float:
     """Seconds, from a number or from text such as "10m" or "1h 30m"."""
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
-        raise wrong_kind(value, 'seconds, or text such as "10m"')
-
     seconds = _read_duration(value) if isinstance(value, str) else value
     if not 0 <= seconds <= LONGEST_WAIT:
         raise ValueError(f"a duration is from 0 seconds to {LONGEST_WAIT / DAY:,.0f} days.")
@@ -108,33 +92,41 @@ def _read_duration(written: str) -> float:
     raise ValueError(f'{written[:40]!r} is not a duration. Write seconds, or text like "30s", "10m" or "2d".')
 
 
-def positive_duration(value: object) -> float:
+def positive_duration(value: str | float) -> float:
     if not (seconds := duration(value)):
         raise ValueError("0 is too short. Make it more than 0, or leave the key out.")
     return seconds
 
 
-def time_of_day(value: object) -> str:
+def time_of_day(value: str | datetime.time) -> str:
     written = f"{value:%H:%M:%S}" if isinstance(value, datetime.time) else text(value).strip()
     if not (found := re.fullmatch(r"((?:[01]?[0-9]|2[0-3]):[0-5][0-9])(:00)?", written)):
         raise ValueError(f'{written[:40]!r} is not a time of day. Write one from "00:00" to "23:59".')
     return found[1]
 
 
-def zone(value: object) -> str:
+def zone(value: str) -> str:
     zone_named(name := text(value))
     return name
 
 
-READERS: dict[Any, Callable[[object], object]] = {
-    str: text,
-    bool: flag,
-    int: whole,
-    float: duration,
-    Port: port,
-    Count: count,
-    Tally: lambda value: count(value, 0),
-    Seconds: positive_duration,
-    TimeOfDay: time_of_day,
-    Zone: zone,
+TEXT = "text in quotes"
+WHOLE = ("a whole number, without quotes", lambda value: type(value) in (int, float))
+DURATION = ('seconds, or text such as "10m"', lambda value: type(value) in (int, float, str))
+
+SHAPES: dict[Any, Shape] = {
+    Any: JSON_SHAPES[Any],
+    NoneType: UNSPOKEN_NONE,
+    list: Shape("a list in [brackets]", instance_of(list)),
+    dict: Shape("a table", instance_of(dict)),
+    bool: Shape("true or false, without quotes", instance_of(bool)),
+    str: Shape(TEXT, instance_of(str), text),
+    Zone: Shape(TEXT, instance_of(str), zone),
+    TimeOfDay: Shape(TEXT, instance_of(str, datetime.time), time_of_day),
+    int: Shape(*WHOLE, whole),
+    Port: Shape(*WHOLE, port),
+    Count: Shape(*WHOLE, count),
+    Tally: Shape(*WHOLE, lambda value: count(value, 0)),
+    float: Shape(*DURATION, duration),
+    Seconds: Shape(*DURATION, positive_duration),
 }

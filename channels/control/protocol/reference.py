@@ -11,20 +11,17 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 import attrs
 
 from turnkeep.channels.control.protocol.events import EVENTS
 from turnkeep.channels.control.protocol.frames import Failure
 from turnkeep.channels.control.protocol.methods import METHODS, PROTOCOL, Change
-from turnkeep.channels.control.protocol.wire import TWINS, Json, always_written, wire_name
+from turnkeep.channels.control.protocol.wire import TWINS, Json, always_written, wire_name, wire_shape
 from turnkeep.channels.control.settings import ControlLimits
 
 MARKER = "<!-- What follows is written by: python -m turnkeep.channels.control.protocol.reference docs -->\n"
-
-SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
 
 
 def files(page: str) -> dict[str, str]:
@@ -40,7 +37,7 @@ def schema() -> Json:
     definitions = {record.__name__: _object(record) for record in _records()}
     for name, method in METHODS.items():
         definitions[f"{name}.params"] = _object(method)
-        definitions[f"{name}.result"] = _schema_of(method.result)
+        definitions[f"{name}.result"] = wire_shape(method.result).schema
     for name, event in EVENTS.items():
         definitions[f"{name}.event"] = _object(event)
 
@@ -77,7 +74,7 @@ def _object(record: type) -> Json:
     properties, required, either = {}, [], []
     for field in attrs.fields(record):
         name, note = wire_name(field.name), _notes(record).get(field.name)
-        properties[name] = _schema_of(field.type) | ({"description": note} if note else {})
+        properties[name] = wire_shape(field.type).schema | ({"description": note} if note else {})
         if name in TWINS:
             properties[TWINS[name]] = properties[name] | {"description": f"The same as `{name}`."}
 
@@ -88,18 +85,6 @@ def _object(record: type) -> Json:
 
     shape = {"description": _about(record), "type": "object", "properties": properties}
     return {name: value for name, value in (shape | {"required": required, "allOf": either}).items() if value}
-
-
-def _schema_of(hint: Any) -> Json:
-    if get_origin(hint) in (Union, UnionType):
-        return {"anyOf": [_schema_of(option) for option in get_args(hint)]}
-    if get_origin(hint) is Literal:
-        return {"enum": list(get_args(hint))}
-    if get_origin(hint) is list:
-        return {"type": "array", "items": _schema_of(get_args(hint)[0])}
-    if attrs.has(hint):
-        return _link(hint.__name__)
-    return {} if hint is Any else {"type": SCALARS[hint]}
 
 
 def _sections() -> Iterator[str]:
@@ -113,7 +98,8 @@ def _sections() -> Iterator[str]:
     yield "## Methods"
     for name, method in METHODS.items():
         changes = " It takes an `idempotencyKey`." if issubclass(method, Change) else ""
-        yield f"### `{name}`\n\n{_about(method)}{changes} Result: {_words(method.result)}."
+        result = _words(wire_shape(method.result).schema)
+        yield f"### `{name}`\n\n{_about(method)}{changes} Result: {result}."
         yield from _table(method)
 
     yield "## Events"
@@ -135,22 +121,24 @@ def _table(record: type) -> Iterator[str]:
             shown = isinstance(field.default, str | int) and field.default and not always_written(field)
             default = f"Default: `{json.dumps(field.default)}`. " if shown else ""
             note = default + _notes(record).get(field.name, "")
-            rows.append(f"| `{name}` | {_words(field.type)} | {note.strip()} |")
+            rows.append(f"| `{name}` | {_words(wire_shape(field.type).schema)} | {note.strip()} |")
 
     if rows:
         yield "\n".join(["| Field | Type | |", "|---|---|---|", *rows])
 
 
-def _words(hint: Any) -> str:
-    if get_origin(hint) in (Union, UnionType):
-        return " or ".join(_words(option) for option in get_args(hint) if option is not NoneType)
-    if get_origin(hint) is Literal:
-        return ", ".join(f"`{option}`" for option in get_args(hint))
-    if get_origin(hint) is list:
-        return f"array of {_words(get_args(hint)[0])}"
-    if attrs.has(hint):
-        return f"[{hint.__name__}](#{hint.__name__.lower()})"
-    return "any JSON" if hint is Any else SCALARS[hint]
+def _words(schema: Json) -> str:
+    match schema:
+        case {"anyOf": options}:
+            return " or ".join(_words(option) for option in options if option != {"type": "null"})
+        case {"enum": options}:
+            return ", ".join(f"`{option}`" for option in options)
+        case {"items": item}:
+            return f"array of {_words(item)}"
+        case {"$ref": link}:
+            name = link.rpartition("/")[2]
+            return f"[{name}](#{name.lower()})"
+    return str(schema.get("type", "any JSON"))
 
 
 def _records() -> list[type]:

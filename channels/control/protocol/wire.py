@@ -3,17 +3,18 @@
 Names are camelCase on the wire. A field that has its default is left out, and unknown fields are ignored.
 """
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
+from types import NoneType
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import attrs
-from cattrs import Converter, override, transform_error
-from cattrs.cols import list_structure_factory
-from cattrs.errors import BaseValidationError
-from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn
+from attrs import evolve
+from cattrs import Converter, override
+from cattrs.gen import make_dict_unstructure_fn
 
+from turnkeep.actors.contracts.conversion import ConversionError, Mistake, Shape, WrongKind, dotted
+from turnkeep.actors.contracts.shapes import JSON_SHAPES, UNSPOKEN_NONE, Dialect, instance_of, shape_of
 from turnkeep.actors.refusal import Refused
 
 Record = TypeVar("Record")
@@ -36,84 +37,92 @@ def always_written(field: "attrs.Attribute[Any]") -> bool:
 
 
 def to_json(record: object) -> Json:
-    fields: Json = _converter().unstructure(record)
+    fields: Json = _writers.unstructure(record)
     return fields
 
 
 def from_json(fields: object, record_class: type[Record]) -> Record:
     """Raises `Refused` with the place and the problem, and never with the value."""
     try:
-        return _converter().structure(fields, record_class)
-    except (BaseValidationError, TypeError) as error:
-        problems = transform_error(error, "params", _explain)[:3]
-
-    raise Refused(" ".join(map(_sentence, problems)))
-
-
-def _sentence(report: str) -> str:
-    problem, _, path = report.rpartition(" @ ")
-    return f"`{'.'.join(map(wire_name, path.split('.')))}` {problem}."
-
-
-def _explain(error: BaseException, _: object) -> str:
-    return "is missing" if isinstance(error, KeyError) else str(error)
+        record: Record = wire_shape(record_class).convert(fields)  # type: ignore[arg-type]
+    except ConversionError as error:
+        raise Refused(" ".join(map(_sentence, error.mistakes[:3]))) from None
+    return record
 
 
 @cache
-def _converter() -> Converter:
-    converter = Converter()
-    converter.register_structure_hook(str, _exactly(str, "a string"))
-    converter.register_structure_hook(bool, _exactly(bool, "true or false"))
-    converter.register_structure_hook(int, _integer)
-    converter.register_structure_hook(float, _number)
-    converter.register_structure_hook_func(_made_from(Literal), _choice)
-    converter.register_structure_hook_factory(_made_from(list), lambda hint: _list_reader(hint, converter))
-    converter.register_structure_hook_factory(attrs.has, lambda hint: _reader(hint, converter))
-    converter.register_unstructure_hook_factory(attrs.has, lambda hint: _writer(hint, converter))
-    return converter
+def wire_shape(hint: Any) -> Shape:
+    """In its schema, a record is a reference to `$defs`."""
+    return shape_of(hint, _DIALECT)
 
 
-def _made_from(origin: object) -> Callable[[object], bool]:
-    return lambda hint: get_origin(hint) is origin
+def _sentence(mistake: Mistake) -> str:
+    problem = f"must be {mistake.error.expected}" if isinstance(mistake.error, WrongKind) else "is missing"
+    return f"`{dotted(('params', *mistake.place), wire_name)}` {problem}."
 
 
-def _overrides(record_class: type) -> dict[str, Any]:
-    return {
+def _choice(options: Sequence[str], _: Shape) -> Shape:
+    return Shape(f"one of: {', '.join(options)}", options.__contains__, schema={"enum": list(options)})
+
+
+def _record(record_class: type, shape: Shape) -> Shape:
+    fields = attrs.fields(record_class)
+    names = {wire_name(field.name): field.name for field in fields}
+    optional = {wire_name(field.name) for field in fields if not always_written(field)}
+    twins = [(names[name], twin) for name, twin in TWINS.items() if name in names]
+
+    def rename(sent: Json) -> Json:
+        given = {}
+        for name, value in sent.items():
+            if name in names and (value is not None or name not in optional):
+                given[names[name]] = value
+        for name, twin in twins:
+            if name not in given and sent.get(twin) is not None:
+                given[name] = sent[twin]
+        return given
+
+    # A union finds its member by the tag, which is quicker than trying each.
+    if fields and fields[0].name in ("type", "kind") and (tags := get_args(fields[0].type)):
+        tag = fields[0].name
+        shape = evolve(
+            shape,
+            expected=f"an object whose `{tag}` is {' or '.join(tags)}",
+            fits=lambda value: isinstance(value, dict) and value.get(tag, tags[0]) in tags,
+        )
+    return evolve(shape, prepare=rename, schema={"$ref": f"#/$defs/{record_class.__name__}"})
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) <= LARGEST_INTEGER
+
+
+def _is_integer(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) <= LARGEST_INTEGER and value % 1 == 0
+
+
+_DIALECT = Dialect(
+    JSON_SHAPES
+    | {
+        NoneType: UNSPOKEN_NONE,
+        dict: Shape("an object", instance_of(dict)),
+        float: Shape("a number, of at most 2**53", _is_number, float, {"type": "number"}),
+        int: Shape("an integer, of at most 2**53", _is_integer, int, {"type": "integer"}),
+    },
+    _choice,
+    _record,
+)
+
+_writers = Converter()
+
+
+@_writers.register_unstructure_hook_factory(attrs.has)
+def _writer(record_class: type) -> Callable[[object], Json]:
+    overrides: dict[str, Any] = {
         field.name: override(rename=wire_name(field.name), omit_if_default=not always_written(field))
         for field in attrs.fields(record_class)
     }
-
-
-def _twins_of(record_class: type) -> list[tuple[str, str]]:
-    names = [wire_name(field.name) for field in attrs.fields(record_class)]
-    return [(name, TWINS[name]) for name in names if name in TWINS]
-
-
-def _reader(record_class: type, converter: Converter) -> Callable[[object, type], object]:
-    overrides = _overrides(record_class)
-    read: Callable[[Json, Any], object] = make_dict_structure_fn(record_class, converter, **overrides)
-    twins = _twins_of(record_class)
-    optional = {wire_name(field.name) for field in attrs.fields(record_class) if not always_written(field)}
-
-    def read_liberally(fields: object, _: type) -> object:
-        if not isinstance(fields, dict):
-            raise TypeError("must be an object")
-
-        given = {name: value for name, value in fields.items() if value is not None or name not in optional}
-        for name, twin in twins:
-            if name not in given and given.get(twin) is not None:
-                given[name] = given[twin]
-        return read(given, record_class)
-
-    read_liberally.overrides = overrides  # type: ignore[attr-defined]  # cattrs tells unions apart by these.
-    return read_liberally
-
-
-def _writer(record_class: type, converter: Converter) -> Callable[[object], Json]:
-    write: Callable[[Any], Json] = make_dict_unstructure_fn(
-        record_class, converter, **_overrides(record_class)
-    )
-    twins = _twins_of(record_class)
+    write: Callable[[Any], Json] = make_dict_unstructure_fn(record_class, _writers, **overrides)
+    twins = [(name, TWINS[name]) for name in map(wire_name, overrides) if name in TWINS]
 
     def write_with_twins(record: object) -> Json:
         fields = write(record)
@@ -123,36 +132,3 @@ def _writer(record_class: type, converter: Converter) -> Callable[[object], Json
         return fields
 
     return write_with_twins if twins else write
-
-
-def _list_reader(hint: Any, converter: Converter) -> Callable[[object, type], object]:
-    read = list_structure_factory(hint, converter)
-    check = _exactly(list, "an array")
-    return lambda value, _: read(check(value, list), hint)
-
-
-def _exactly(kind: type, expected: str) -> Callable[[object, type], Any]:
-    def check(value: object, _: type) -> object:
-        if type(value) is not kind:
-            raise TypeError(f"must be {expected}")
-        return value
-
-    return check
-
-
-def _number(value: Any, _: type) -> float:
-    if type(value) not in (int, float) or not abs(value) <= LARGEST_INTEGER:
-        raise TypeError("must be a number, of at most 2**53")
-    return float(value)
-
-
-def _integer(value: Any, _: type) -> int:
-    if type(value) not in (int, float) or not abs(value) <= LARGEST_INTEGER or value != math.floor(value):
-        raise TypeError("must be an integer, of at most 2**53")
-    return int(value)
-
-
-def _choice(value: object, hint: Any) -> object:
-    if value not in get_args(hint):
-        raise TypeError(f"must be one of: {', '.join(map(str, get_args(hint)))}")
-    return value

@@ -136,6 +136,7 @@ def test_a_duration_is_seconds_or_text(load, written, seconds):
             "nested too deeply",
         ),
         ("run = 3", "run: expected a table, not a number."),
+        ('tools.policy = "ask"', "tools.policy: expected a table, not text."),
         ('model = "gpt"', "model: 'gpt' is not a model name."),
         ('model = "anthropic:x"', "Set ANTHROPIC_API_KEY"),
         ('model.base_url = "http://127.0.0.1:1"', "base_url is set, but no model is named."),

@@ -1,5 +1,7 @@
 import dataclasses
 import enum
+import gc
+import weakref
 from typing import Annotated, Any, Literal, NotRequired, Optional, TypedDict
 
 import attrs
@@ -8,7 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from turnkeep.actors.schema import ConversionError, Shape, shape_of
+from turnkeep.actors.contracts.conversion import ConversionError, Shape
+from turnkeep.actors.contracts.shapes import shape_of
 
 
 def convert(value, kind):
@@ -92,10 +95,18 @@ def test_only_real_defaults_are_shown():
         ({"y": 0}, Drawing, "The value is not valid: 'y' must be > 0: 0"),
         ({"x": [], "tag": []}, Line, "`tag` is unknown; did you mean `tags`?"),
         ({"x": [], "y": "blue"}, Line, '`y` must be one of "red", but got another string'),
+        ([1], tuple[int, str], "The value must have 2 items, but has 1"),
+        ({"a": {}}, dict[str, Point], "`a.x` is missing; give an integer"),
+        (
+            [{"x": None}],
+            list[Point | Line],
+            "`[0]` fits none of its forms: `[0].x` must be an integer, but got null; "
+            "or `[0].x` must be an array, but got null",
+        ),
         (float("nan"), float, "The value must be a number, but got a number out of range"),
         (10**400, float, "The value must be a number, but got a number out of range"),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_an_error_names_the_place(value, kind, message):
     with pytest.raises(ConversionError) as caught:
@@ -104,8 +115,34 @@ def test_an_error_names_the_place(value, kind, message):
     assert str(caught.value) == message
 
 
+def test_a_note_that_cannot_be_hashed_does_no_harm():
+    assert convert([1], list[Annotated[int, {"unit": "days"}]]) == [1]
+
+
+def test_a_fault_in_a_class_is_not_blamed_on_the_value():
+    @dataclasses.dataclass
+    class Faulty:
+        x: int
+
+        def __post_init__(self):
+            raise KeyError("absent")
+
+    with pytest.raises(KeyError, match="absent"):
+        convert([{"x": 1}], list[Faulty])
+
+
+def test_a_type_is_not_kept_after_its_shape_is_gone():
+    kind = attrs.make_class("Passing", ["x"])
+    convert([{"x": 1}], list[kind])
+    reference = weakref.ref(kind)
+
+    del kind
+    gc.collect()
+    assert reference() is None
+
+
 def test_a_type_can_bring_its_own_shape():
-    minutes = Shape({"type": "string"}, "minutes", str.isdigit, lambda value, path: int(value) * 60)
+    minutes = Shape("minutes", str.isdigit, lambda value: int(value) * 60, {"type": "string"})
 
     assert convert(["2"], list[Annotated[int, minutes]]) == [120]
 

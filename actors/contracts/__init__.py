@@ -1,0 +1,1 @@
+"""What the other packages agree on. It imports none of them."""
