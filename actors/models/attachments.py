@@ -1,7 +1,6 @@
 """What a model is shown of an image or a file."""
 
 import base64
-import codecs
 import re
 import struct
 
@@ -65,7 +64,7 @@ def show(block: Image | File) -> tuple[Text | Attachment, ...]:
     if len(content) > MAX_INLINE_BYTES:
         return left_out("it is too large")
 
-    text = _as_text(content, block.media_type)
+    text = _as_text(content, block.media_type) if content else ""
     if text is None:
         return left_out("it is not text, an image or a PDF")
     return (labelled("file", text, name=name, type=block.media_type),)
@@ -90,13 +89,10 @@ def _why_refused(attachment: Attachment, content: bytes) -> str | None:
 
 
 def _as_text(content: bytes, media_type: str) -> str | None:
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        if not media_type.startswith("text/"):
-            return None
-        # What spreadsheets on Windows most often save.
-        text = content.decode("cp1252", "replace")
+    from bs4 import UnicodeDammit
 
-    return None if "\0" in text else text.replace("\r\n", "\n")
+    # cp1252 is what spreadsheets on Windows most often save. Latin-1 takes any bytes, so nothing is guessed.
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"])
+    text = decoded.unicode_markup or ""
+    is_text = media_type.startswith("text/") or str(decoded.original_encoding).startswith("utf")
+    return text.replace("\r\n", "\n") if is_text and "\0" not in text else None

@@ -1,6 +1,5 @@
 """Text as people save it. The model sees plain lines, and the file keeps its encoding and line ends."""
 
-import codecs
 import io
 import re
 from typing import BinaryIO, TextIO
@@ -14,15 +13,6 @@ PAGE_CHARACTERS = 16_000
 MOST_INSERTED = 16 * 1024**2
 FURTHEST_PAGE = 1024**3
 """Characters. A page is found by counting the lines before it."""
-
-# UTF-32 comes first, because its little-endian mark starts with UTF-16's.
-ENCODINGS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
 
 LINE_END = re.compile(r"\r\n|\r(?!\n)|(?<!\r)\n")
 UNDECODED = re.compile("[\udc80-\udcff]")
@@ -57,8 +47,11 @@ class TextFormat:
 
 def format_of(content: bytes) -> TextFormat | None:
     """The format that a file's start shows, or None if it is not text."""
-    mark = next(filter(content.startswith, ENCODINGS), b"")
-    encoding = ENCODINGS.get(mark, "utf-8")
+    from bs4.dammit import EncodingDetector
+
+    # Padded, since an empty UTF-16 file is shorter than the four bytes that the library needs.
+    rest, marked = EncodingDetector.strip_byte_order_mark(content[:4].ljust(4))
+    mark, encoding = content[: 4 - len(rest)], marked or "utf-8"
     sample = content[len(mark) : SAMPLE_BYTES].decode(encoding, "replace")
     if "\0" in sample:
         return None

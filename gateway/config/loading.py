@@ -1,6 +1,6 @@
 """Reads the file, and lays the environment and the flags over it."""
 
-import codecs
+import json
 import os
 import re
 import tomllib
@@ -30,12 +30,6 @@ VARIABLES = {
     "host": "TURNKEEP_HOST",
     "port": "TURNKEEP_PORT",
 }
-
-# UTF-32's marks come first, because one of them starts with one of UTF-16's.
-MARKED_ENCODINGS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
 
 
 def load_config(flags: Mapping[str, Any], *, secrets: Secrets | None = None) -> Config:
@@ -86,9 +80,8 @@ def read_text(file: Path, what: str) -> str:
     if len(data) > FILE_BYTES:
         raise ConfigError(f"Cannot read {what} {file}: it is larger than {FILE_BYTES >> 20} MiB.")
 
-    encoding = next((name for marks, name in MARKED_ENCODINGS if data.startswith(marks)), "utf-8-sig")
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"Cannot read {what} {file}: line {line} is not UTF-8. Save it as UTF-8.") from None

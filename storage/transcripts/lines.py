@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import zlib
 from collections.abc import Generator
 from contextlib import ExitStack
@@ -51,13 +52,11 @@ def stream_lines(stream: IO[bytes], name: str) -> Lines:
 
 
 def _as_text(stream: io.BufferedReader) -> io.TextIOWrapper:
+    # Windows PowerShell redirects output as UTF-16. Zeros that a crash left say nothing of the encoding.
     start = stream.peek(4)[:4]
-
-    # Windows PowerShell redirects output as UTF-16.
-    for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
-        if start.startswith(("\ufeff".encode(encoding), "{".encode(encoding))):
-            return io.TextIOWrapper(stream, encoding, errors="replace", newline="\n")
-    return io.TextIOWrapper(stream, "utf-8", errors="surrogateescape", newline="\n")
+    encoding = json.detect_encoding(start if any(start) else b"")
+    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
+    return io.TextIOWrapper(stream, encoding, errors, newline="\n")
 
 
 def _split(text: io.TextIOWrapper) -> Lines:

@@ -160,6 +160,13 @@ def test_a_text_file_reads_the_same_however_it_was_saved(encoding):
     assert ">\ncafé;1\nthé;2\n<" in shown.text
 
 
+@pytest.mark.parametrize("text", ["price±", "§", "x✓ a"])
+def test_short_utf_8_is_not_taken_for_another_encoding(text):
+    [shown] = show(file("a.txt", "text/plain", text.encode()))
+
+    assert f">\n{text}\n<" in shown.text
+
+
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 
 

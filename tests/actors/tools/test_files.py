@@ -120,6 +120,10 @@ async def test_a_file_reads_like_a_clean_one_and_keeps_its_form(call, work, mark
     await call("write", "file", content="new\ntext")
     assert (work / "file").read_bytes() == saved("new\ntext")
 
+    (work / "file").write_bytes(mark)
+    await call("write", "file", content="é")
+    assert (work / "file").read_bytes() == saved("é")
+
 
 async def test_an_edit_keeps_mixed_line_ends_foreign_bytes_and_the_mode(call, work):
     (work / "file").write_bytes(b"caf\xe9\r\nold\nend\r\n")

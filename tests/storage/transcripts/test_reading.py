@@ -68,6 +68,7 @@ def node(id, parent, **fields):
         lambda text: text.replace("\n", "\n \n\n").encode(),
         lambda text: text.replace("\n", "").encode(),
         lambda text: text.replace("\n", "\n\0\0\0").encode(),
+        lambda text: bytes(512) + text.encode(),
         lambda text: text.rstrip().encode(),
         lambda text: gzip.compress(text.encode()),
         lambda text: zstandard.compress(text[:99].encode()) + zstandard.compress(text[99:].encode()),
