@@ -24,12 +24,12 @@ Outward = Call | Delivery
 def wanted(state: State) -> dict[int, Effect]:
     run = state.run
     records: tuple[Effect | None, ...] = (
+        state.summary,
         *((run, run.admission, *run.calls) if run else ()),
         *state.jobs,
-        *state.outbox,
         *state.posts,
+        *state.outbox,
         *state.hooks,
-        state.summary,
         state.erasure,
     )
     return {record.ticket: record for record in records if record and record.ticket}

@@ -70,6 +70,7 @@ def admitted(draft: Draft, report: Admitted) -> None:
 
 def _interrupt(draft: Draft, *, counted: bool, at: float) -> None:
     """Take every ticket back."""
+    compaction.interrupt(draft, counted=counted)
     if draft.run:
         calls.interrupt(draft)
         runs.stop_clock(draft, at)
@@ -82,7 +83,6 @@ def _interrupt(draft: Draft, *, counted: bool, at: float) -> None:
     jobs.interrupt(draft)
     erasure.interrupt(draft)
     hooks.interrupt(draft, counted=counted)
-    compaction.interrupt(draft, counted=counted)
 
 
 def _count_interruption(draft: Draft, run: Run, report: Woke) -> None:

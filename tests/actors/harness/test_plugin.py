@@ -34,7 +34,7 @@ def test_the_fixture_needs_no_configuration_and_reports_what_went_wrong(tmp_path
             assert (await harness.session().ask("Hello")).text == "Goodbye"
 
         async def test_breaks_a_guarantee(harness, monkeypatch):
-            monkeypatch.setattr(delivery, "send", lambda *arguments: None)
+            monkeypatch.setattr(delivery, "send", lambda *arguments, **options: None)
             await harness.session().ask("Hello")
 
         def test_is_not_async(harness):
