@@ -28,7 +28,7 @@ from turnkeep.config.secrets import filled
 from turnkeep.config.structuring import join
 from turnkeep.storage.contract import Store
 from turnkeep.storage.extras import missing_extra
-from turnkeep.storage.opening import open_store
+from turnkeep.storage.locations import open_store
 
 BOT_TOKEN_VARIABLE = "TELEGRAM_BOT_TOKEN"
 

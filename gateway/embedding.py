@@ -26,7 +26,7 @@ from turnkeep.actors.tools.policy import PolicyAudit
 from turnkeep.actors.workspaces import OUTPUT_FOLDER
 from turnkeep.plugins.loading import load_plugin
 from turnkeep.storage.contract import Store
-from turnkeep.storage.opening import MEMORY, Location, is_postgres, open_store
+from turnkeep.storage.locations import MEMORY, Location, is_postgres, open_store
 
 
 @asynccontextmanager

@@ -81,7 +81,7 @@ class Commit:
     at: float
     state: str
     wake_at: float | None = None
-    """When the session needs an owner again: 0 while it has work in hand, None if it only waits for input."""
+    """When the session needs an owner again: 0 while it has work to do, None if it only waits for input."""
     listed: bool = True
     """False hides a deleted session from `sessions`."""
     rows: Sequence[Row] = ()

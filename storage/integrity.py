@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import islice
 
 from turnkeep.storage.contract import StoreError, StoreUnavailable
-from turnkeep.storage.opening import Location
-from turnkeep.storage.tables import Tables, open_tables
+from turnkeep.storage.locations import Location, open_tables
+from turnkeep.storage.tables import Tables
 
 MAX_PROBLEMS = 100
 
@@ -18,7 +18,7 @@ def check_integrity(location: Location) -> list[str]:
     It works beside a live gateway. A store that cannot be opened at all raises `StoreError`.
     """
     problems: list[str] = []
-    with open_tables(location, "beside") as tables:
+    with open_tables(location, "shared") as tables:
         try:
             problems.extend(islice(_problems(tables), MAX_PROBLEMS))
         except StoreUnavailable:

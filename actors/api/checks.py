@@ -13,7 +13,7 @@ from turnkeep.actors.contracts.shapes import UNSPOKEN_NONE, Dialect, instance_of
 from turnkeep.actors.conversation import File, Image, is_well_formed
 from turnkeep.actors.refusal import Refused
 from turnkeep.actors.secrets import Secrets
-from turnkeep.storage.nesting import nests_deeper
+from turnkeep.storage.depth import nests_deeper
 
 LEASE_PREFIX = "turnkeep:lease:"
 

@@ -18,7 +18,7 @@ from turnkeep.actors.session.reports import Vetted
 from turnkeep.actors.session.rules.calls import CUT_OFF
 from turnkeep.actors.session.state import Call, Run
 from turnkeep.actors.tools.contract import Tool, ToolError
-from turnkeep.storage.nesting import nests_deeper
+from turnkeep.storage.depth import nests_deeper
 
 _canonical = json.JSONEncoder(ensure_ascii=False).encode
 

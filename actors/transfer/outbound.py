@@ -6,7 +6,7 @@ from turnkeep.actors.conversation import Block, Entry, File, Image, Message, Tex
 from turnkeep.actors.session.entries import Compacted, Foreign
 from turnkeep.actors.transfer.edits import STAND_IN
 from turnkeep.actors.transfer.inbound import ARGUMENTS, HIDDEN, OURS, USAGE_FIELDS, said_in, shell_prompt
-from turnkeep.storage.nesting import nests_deeper
+from turnkeep.storage.depth import nests_deeper
 from turnkeep.storage.transcripts.records import DECODER, MAX_NESTING, Record
 from turnkeep.storage.transcripts.writer import iso_time
 

@@ -12,7 +12,7 @@ from turnkeep.channels.telegram.buttons import MENU
 from turnkeep.channels.telegram.contents import WORDS, Attached, Reader
 from turnkeep.channels.telegram.formatting import units
 from turnkeep.channels.telegram.places import Place
-from turnkeep.storage.nesting import nests_deeper
+from turnkeep.storage.depth import nests_deeper
 
 log = logging.getLogger("turnkeep.telegram")
 

@@ -18,7 +18,7 @@ from turnkeep.aio.bridge import open_bridge
 from turnkeep.aio.handles import Runtime
 from turnkeep.aio.hosting import Channel, host_channel, host_function, host_model, host_tool
 from turnkeep.plugins.loading import load_plugin
-from turnkeep.storage.opening import Location
+from turnkeep.storage.locations import Location
 
 
 @asynccontextmanager

@@ -22,7 +22,7 @@ from turnkeep.actors.secrets import passwords_in
 from turnkeep.config.loading import read_text
 from turnkeep.config.mistakes import ConfigError
 from turnkeep.config.schema import Config
-from turnkeep.storage.opening import sqlite_path
+from turnkeep.storage.locations import sqlite_path
 
 TOKEN_VARIABLE = "TURNKEEP_TOKEN"
 

@@ -10,7 +10,7 @@ from turnkeep.cli.announcement import Announcement, announced, find_announcement
 from turnkeep.cli.output import tell
 from turnkeep.config.schema import Config
 from turnkeep.storage.contract import Store, StoreBusy
-from turnkeep.storage.opening import MEMORY, open_store
+from turnkeep.storage.locations import MEMORY, open_store
 
 LOOK_SECONDS = 0.05
 QUIET_SECONDS = 3.0

@@ -9,20 +9,20 @@ from turnkeep.actors.secrets import passwords_in
 from turnkeep.cli.output import counted, show, show_json
 from turnkeep.config.loading import checked_store
 from turnkeep.config.schema import Config
-from turnkeep.storage import copying
+from turnkeep.storage import copies
 
 # Both block the event loop, which has nothing else to do. Ctrl-C then stops the copy and rolls it back.
 
 
 async def backup(config: Config, arguments: Namespace) -> None:
-    copied = copying.backup(config.store, _location(config, arguments.file, "FILE"))
+    copied = copies.backup(config.store, _location(config, arguments.file, "FILE"))
     _report(copied, arguments, f"The backup is {arguments.file}.")
 
 
 async def migrate(config: Config, arguments: Namespace) -> None:
     source = _location(config, arguments.source, "SOURCE")
     target = _location(config, arguments.target, "TARGET")
-    _report(copying.migrate(source, target), arguments, "Start the gateway on the new store.")
+    _report(copies.migrate(source, target), arguments, "Start the gateway on the new store.")
 
 
 def _location(config: Config, typed: str, name: str) -> str:
@@ -31,7 +31,7 @@ def _location(config: Config, typed: str, name: str) -> str:
     return checked_store(typed, Path.cwd(), name)
 
 
-def _report(copied: copying.Copied, arguments: Namespace, ending: str) -> None:
+def _report(copied: copies.Copied, arguments: Namespace, ending: str) -> None:
     if arguments.json:
         show_json(asdict(copied))
     else:

@@ -21,7 +21,7 @@ from turnkeep.config.mistakes import ConfigError
 from turnkeep.config.schema import Config
 from turnkeep.storage.contract import StoreError
 from turnkeep.storage.integrity import check_integrity
-from turnkeep.storage.opening import MEMORY, open_store
+from turnkeep.storage.locations import MEMORY, open_store
 
 FINDINGS_SHOWN = 200
 

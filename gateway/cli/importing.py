@@ -20,7 +20,7 @@ from turnkeep.cli.announcement import beside_store
 from turnkeep.cli.output import Failure, UsageError, counted, show, show_json, show_table, tell
 from turnkeep.cli.reaching import Report, Writer, open_writer
 from turnkeep.config.schema import Config
-from turnkeep.storage.opening import MEMORY
+from turnkeep.storage.locations import MEMORY
 from turnkeep.storage.transcripts.records import TranscriptError
 from turnkeep.storage.transcripts.sources import find_sources, is_collection
 

@@ -18,7 +18,7 @@ from turnkeep.channels.control.protocol.wire import to_json
 from turnkeep.channels.terminal.escapes import harmless
 from turnkeep.cli.output import Failure, UsageError, show, show_json, tell
 from turnkeep.config.schema import Config
-from turnkeep.storage.opening import sqlite_path
+from turnkeep.storage.locations import sqlite_path
 
 
 async def history(config: Config, arguments: Namespace) -> None:

@@ -26,7 +26,7 @@ from turnkeep.cli.output import Failure, tell
 from turnkeep.cli.reaching import APPROVER
 from turnkeep.config.mistakes import ConfigError
 from turnkeep.config.schema import Config
-from turnkeep.storage.opening import MEMORY
+from turnkeep.storage.locations import MEMORY
 
 LAST_COMMIT_SECONDS = 0.5
 ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000

@@ -17,7 +17,7 @@ from turnkeep.config.secrets import secrets_of
 from turnkeep.config.structuring import structure
 from turnkeep.config.values import Port
 from turnkeep.storage.contract import StoreError
-from turnkeep.storage.opening import MEMORY, is_postgres, sqlite_path
+from turnkeep.storage.locations import MEMORY, is_postgres, sqlite_path
 
 DEFAULT_FILE = "turnkeep.toml"
 FILE_BYTES = 4 * 1024**2

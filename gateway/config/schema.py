@@ -20,7 +20,7 @@ from turnkeep.channels.control.settings import ControlLimits, Token
 from turnkeep.channels.telegram.settings import TelegramSettings
 from turnkeep.config.mistakes import suggestion
 from turnkeep.config.values import Count, Port, Seconds, Tally, TimeOfDay, Zone
-from turnkeep.storage.opening import MEMORY, is_postgres
+from turnkeep.storage.locations import MEMORY, is_postgres
 
 SHORTEST_LEASE = 1.0
 

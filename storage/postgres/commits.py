@@ -1,4 +1,4 @@
-"""Commits that arrive while others are on their way share the next statement."""
+"""Group commit: commits that arrive while the connections are busy share the next statement."""
 
 import json
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from attrs import Factory, define
 
 from turnkeep.storage.contract import ANSWER_SECONDS, Commit, StoreError, StoreUnavailable
 from turnkeep.storage.keys import encode
-from turnkeep.storage.postgres.lanes import Lane
+from turnkeep.storage.postgres.pool import Pool
 from turnkeep.storage.postgres.schema import row_terms
 from turnkeep.storage.postgres.server import Connection, Server
 from turnkeep.storage.refusals import is_repeat
@@ -21,37 +21,37 @@ CONNECTIONS = 2
 MAX_GROUP_COMMITS = 128
 MAX_GROUP_CHARACTERS = 1_000_000
 
-Met = tuple[int | None, int]
+Found = tuple[int | None, int]
 """The owning epoch, and the revision, that a commit found."""
 
 
 @define
 class _Group:
-    outcome: list[Met] | StoreError
+    outcome: list[Found] | StoreError
     commits: list[Commit] = Factory(list)
     characters: int = 0
     done: trio.Event = Factory(trio.Event)
 
 
 class Committer:
-    """The first commit of a group sends it, so there is no task in the background."""
+    """The task that opens a group also sends it, so no background task is needed."""
 
     def __init__(self, server: Server) -> None:
-        self.lane = Lane(server, CONNECTIONS)
+        self.pool = Pool(server, CONNECTIONS)
         self._server = server
         self._senders = trio.Semaphore(CONNECTIONS)
         self._open: _Group | None = None
 
     async def commit(self, commit: Commit) -> None:
         await trio.lowlevel.checkpoint_if_cancelled()
-        group, place = self._join(commit)
-        if place == 0:
+        group, index = self._join(commit)
+        if index == 0:
             await self._send(group)
         else:
             await group.done.wait()
 
         if isinstance(group.outcome, list):
-            epoch, revision = group.outcome[place]
+            epoch, revision = group.outcome[index]
         elif isinstance(group.outcome, StoreUnavailable) or len(group.commits) == 1:
             raise copy(group.outcome)
         else:
@@ -85,17 +85,17 @@ class Committer:
         if self._open is group:
             self._open = None
 
-    async def _write(self, commits: Sequence[Commit]) -> list[Met]:
-        return await self.lane.run(lambda connection: _execute(connection, commits), writing=True)
+    async def _write(self, commits: Sequence[Commit]) -> list[Found]:
+        return await self.pool.run(lambda connection: _execute(connection, commits), writing=True)
 
 
-def _execute(connection: Connection, commits: Sequence[Commit]) -> list[Met]:
+def _execute(connection: Connection, commits: Sequence[Commit]) -> list[Found]:
     # Every group locks its sessions in the same order, so no two can deadlock.
-    order = sorted(range(len(commits)), key=lambda place: commits[place].key)
-    document = json.dumps([_as_json(commits[place]) for place in order], separators=(",", ":"))
-    found = connection.execute("SELECT * FROM turnkeep.commit(%s)", (document,))
-    met = dict(zip(order, found, strict=True))
-    return [met[place] for place in range(len(commits))]
+    order = sorted(range(len(commits)), key=lambda index: commits[index].key)
+    document = json.dumps([_as_json(commits[index]) for index in order], separators=(",", ":"))
+    results = connection.execute("SELECT * FROM turnkeep.commit(%s)", (document,))
+    found = dict(zip(order, results, strict=True))
+    return [found[index] for index in range(len(commits))]
 
 
 def _as_json(commit: Commit) -> dict[str, Any]:

@@ -1,5 +1,5 @@
 -- Format 1. Each write is one call of one function, so it needs nothing more from its gateway to finish.
--- A function returns little: the server holds its locks while it sends, and a frozen gateway reads nothing.
+-- Results are small: the server holds its locks while it sends them, and a frozen gateway reads nothing.
 
 CREATE TABLE turnkeep.format (version integer NOT NULL);
 
@@ -56,7 +56,7 @@ CREATE TABLE turnkeep.inbox (
     PRIMARY KEY (session, number)
 );
 
--- The start of every write. It undoes a server's or role's choice to acknowledge before the disk has.
+-- The start of every write. It waits for the disk even where the server or the role is set not to.
 CREATE FUNCTION turnkeep.be_durable() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF current_setting('synchronous_commit') = 'off' THEN
@@ -111,23 +111,23 @@ BEGIN
     INSERT INTO turnkeep.inbox (session, number, body) SELECT id, posted, content FROM counted RETURNING number;
 END $$;
 
--- Returns the owning epoch and the revision that each commit met. Only one that follows them is written.
+-- Returns the owning epoch and the revision that each commit found. Only one that follows them is written.
 -- The row lock makes a repeat wait for an earlier attempt that is still running.
 CREATE FUNCTION turnkeep.commit(commits jsonb)
-RETURNS TABLE (met_epoch bigint, met_revision bigint) LANGUAGE plpgsql SET lock_timeout = '5s' AS $$
+RETURNS TABLE (found_epoch bigint, found_revision bigint) LANGUAGE plpgsql SET lock_timeout = '5s' AS $$
 DECLARE
     change jsonb;
-    met record;
+    stored record;
 BEGIN
     PERFORM turnkeep.be_durable();
     FOR change IN SELECT jsonb_array_elements(commits) LOOP
-        SELECT id, CASE WHEN owned THEN epoch END AS epoch, revision INTO met
+        SELECT id, CASE WHEN owned THEN epoch END AS epoch, revision INTO stored
         FROM turnkeep.sessions WHERE key = decode(change->>'key', 'hex') FOR UPDATE;
 
-        IF met.epoch = (change->'epoch')::bigint AND met.revision + 1 = (change->'revision')::bigint THEN
-            PERFORM turnkeep.write(met.id, change);
+        IF stored.epoch = (change->'epoch')::bigint AND stored.revision + 1 = (change->'revision')::bigint THEN
+            PERFORM turnkeep.write(stored.id, change);
         END IF;
-        RETURN QUERY SELECT met.epoch, coalesce(met.revision, 0);
+        RETURN QUERY SELECT stored.epoch, coalesce(stored.revision, 0);
     END LOOP;
 END $$;
 

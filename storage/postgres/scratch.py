@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from turnkeep.storage.contract import StoreError
-from turnkeep.storage.opening import require_psycopg
+from turnkeep.storage.locations import require_psycopg
 
 _USUAL_FOLDERS = (
     f"{glob.escape(sys.prefix)}/bin",

@@ -1,4 +1,4 @@
-"""Where the database is, how to connect to it, and how to speak of its faults without its password."""
+"""Where the database is, how to connect to it, and how to report its errors without its password."""
 
 import re
 from collections.abc import Iterator
@@ -59,7 +59,7 @@ class Server:
                 prepare_threshold=None,
             )
 
-        # A pooler may pass on notifications that others asked for, and psycopg would hoard them.
+        # A pooler may pass on notifications that others asked for, and psycopg would keep them all.
         connection.add_notify_handler(lambda notification: None)
         self._try_first(connection.info.host, connection.info.port)
         return connection
@@ -78,7 +78,7 @@ class Server:
         return StoreUnavailable(f"The store {self.place} is unavailable: {cause}")
 
     def _try_first(self, host: str, port: int) -> None:
-        """Of several hosts, the one that answered. A renewal has no time to wait out a dead one."""
+        """Put the host that answered first in the list: a renewal cannot wait for a dead one to time out."""
         hosts, ports = (self.parameters.get(name, "").split(",") for name in ("host", "port"))
         if len(hosts) == 1 or "hostaddr" in self.parameters:
             return

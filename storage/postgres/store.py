@@ -8,27 +8,27 @@ from typing import Any
 
 from turnkeep.storage.contract import Claim, Commit, Row, Snapshot, StoreError, StoreUnavailable
 from turnkeep.storage.keys import decode, encode, key_range
-from turnkeep.storage.postgres import listening, schema
+from turnkeep.storage.postgres import listener, schema
 from turnkeep.storage.postgres.commits import Committer
-from turnkeep.storage.postgres.lanes import Lane
+from turnkeep.storage.postgres.pool import Pool
 from turnkeep.storage.postgres.server import GATEWAY_APPLICATION, Server, parse_url
 from turnkeep.storage.refusals import check_broadcast, never_claimed, opened_read_only
 from turnkeep.storage.words import query_terms
 
 GENERAL_CONNECTIONS = 4
 MAX_RENEWALS_IN_A_STATEMENT = 1_000
-SHORTEST_RENEWAL_PATIENCE = 2.0
+MIN_RENEWAL_SECONDS = 2.0
 
 _LAST_SEQ = 2**63 - 1
 _SESSION = "(SELECT id FROM turnkeep.sessions WHERE key = %s)"
 _RENEW = """
     WITH held AS (
-        SELECT * FROM unnest(%s::bytea[], %s::bigint[]) WITH ORDINALITY AS held (key, epoch, place)
+        SELECT * FROM unnest(%s::bytea[], %s::bigint[]) WITH ORDINALITY AS held (key, epoch, ordinal)
     ), renewed AS (
         UPDATE turnkeep.leases AS lease SET ends = clock_timestamp() + make_interval(secs => %s)
-        FROM held WHERE lease.key = held.key AND lease.epoch = held.epoch AND owner = %s RETURNING place
+        FROM held WHERE lease.key = held.key AND lease.epoch = held.epoch AND owner = %s RETURNING ordinal
     )
-    SELECT array(SELECT place FROM held EXCEPT SELECT place FROM renewed)
+    SELECT array(SELECT ordinal FROM held EXCEPT SELECT ordinal FROM renewed)
 """
 _DUE = """
     SELECT key, due_at FROM turnkeep.sessions WHERE due_at IS NOT NULL
@@ -60,19 +60,19 @@ class PostgresStore:
         self._server = server
         self._read_only = read_only
         self._name = secrets.token_hex(8)
-        self._general = Lane(server, GENERAL_CONNECTIONS)
+        self._general = Pool(server, GENERAL_CONNECTIONS)
         self._committer = Committer(server)
-        self._broadcasts = Lane(server, 1)
+        self._broadcasts = Pool(server, 1)
         # A dead connection must be replaced while the leases still last.
-        self._renewals = Lane(server, 1, patience=max(lease / 3, SHORTEST_RENEWAL_PATIENCE))
+        self._renewals = Pool(server, 1, timeout=max(lease / 3, MIN_RENEWAL_SECONDS))
 
     async def prepare(self) -> None:
         step = schema.require_store if self._read_only else schema.create_if_new
         await self._general.run(partial(step, self._server))
 
     def close(self) -> None:
-        for lane in (self._general, self._committer.lane, self._broadcasts, self._renewals):
-            lane.close()
+        for pool in (self._general, self._committer.pool, self._broadcasts, self._renewals):
+            pool.close()
 
     async def claim(self, key: str) -> Claim | None:
         found = await self._write(
@@ -97,8 +97,8 @@ class PostgresStore:
         for start in range(0, len(held), MAX_RENEWALS_IN_A_STATEMENT):
             batch = held[start : start + MAX_RENEWALS_IN_A_STATEMENT]
             values = [encode(key) for key, _ in batch], [epoch for _, epoch in batch], self.lease, self._name
-            [(places,)] = await self._renewals.fetch(_RENEW, *values, writing=True)
-            lost += [batch[place - 1][0] for place in places]
+            [(ordinals,)] = await self._renewals.fetch(_RENEW, *values, writing=True)
+            lost += [batch[ordinal - 1][0] for ordinal in ordinals]
 
         return lost
 
@@ -185,9 +185,9 @@ class PostgresStore:
         self._require_writable()
         check_broadcast(payload)
         try:
-            await self._broadcasts.fetch("SELECT pg_notify(%s, %s)", listening.CHANNEL, self._name + payload)
+            await self._broadcasts.fetch("SELECT pg_notify(%s, %s)", listener.CHANNEL, self._name + payload)
         except StoreError as error:
-            # A frozen listener can fill the server's queue, which reports that as a limit. It passes.
+            # A frozen listener can fill the server's queue. That is temporary, though its error code is not.
             raise StoreUnavailable(str(error)) from None
 
     async def listen(self, receive: Callable[[str], None]) -> None:
@@ -195,7 +195,7 @@ class PostgresStore:
             if not signed.startswith(self._name):
                 receive(signed[len(self._name) :])
 
-        await listening.listen(self._server.for_listening(), unless_own)
+        await listener.listen(self._server.for_listening(), unless_own)
 
     async def _write(self, statement: str, *values: Any) -> list[Any]:
         self._require_writable()

@@ -32,7 +32,7 @@ class PostgresTables:
         self._connection = connection
 
     def read(self, table: str) -> Iterator[Record]:
-        # Explained here, or the store that is being filled would take the blame.
+        # Without this, a read error during a copy would be reported under the target's name.
         with self._server.explained(), self._connection.cursor(name=table) as cursor:
             cursor.itersize = _PAGE_RECORDS
             yield from cursor.execute(f"SELECT {COLUMNS[table]} FROM turnkeep.{table} ORDER BY 1, 2")
@@ -57,15 +57,15 @@ def postgres_tables(url: str, access: Access) -> Iterator[PostgresTables]:
     server = parse_url(url)
     with server.explained(writing=access == "fill"), closing(server.connect()) as connection:
         (schema.create_if_new if access == "fill" else schema.require_store)(server, connection)
-        if access != "beside":
+        if access != "shared":
             _refuse_if_live(server, connection)
 
-        # The transaction waits on the other store, and lasts as long as the copy.
+        # The transaction lasts as long as the copy, and is idle while the other store works.
         connection.execute(
             "BEGIN ISOLATION LEVEL REPEATABLE READ; "
             "SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0"
         )
-        if access != "beside":
+        if access != "shared":
             # Every write starts at this table, so a gateway that starts now can change nothing meanwhile.
             connection.execute("LOCK turnkeep.sessions IN EXCLUSIVE MODE")
         if access == "fill":
@@ -94,5 +94,5 @@ def _require_empty(server: Server, connection: Connection) -> None:
     ).fetchone():
         raise not_empty(server.place)
 
-    # All that can be here is the named leases of a gateway that served nobody.
+    # Any rows left are named leases, which hold no data.
     connection.execute("DELETE FROM turnkeep.leases; DELETE FROM turnkeep.sessions")

@@ -10,30 +10,29 @@ from attrs import define, frozen
 from turnkeep.storage.contract import ANSWER_SECONDS, Claim, Commit, StoreError
 from turnkeep.storage.keys import decode, encode
 from turnkeep.storage.refusals import is_repeat, never_claimed
-from turnkeep.storage.sqlite.files import transaction
 from turnkeep.storage.sqlite.schema import MAX_SEQ, position
-from turnkeep.storage.sqlite.statements import execute_rows
+from turnkeep.storage.sqlite.statements import execute_rows, transaction
 from turnkeep.storage.words import SEARCHABLE_KIND
 
 
 @frozen
-class Acquire:
+class ClaimRequest:
     key: str
 
 
 @frozen
-class Release:
+class ReleaseRequest:
     key: str
     epoch: int
 
 
 @frozen
-class Post:
+class PostRequest:
     key: str
     body: str
 
 
-Change = Acquire | Commit | Post | Release
+Change = ClaimRequest | Commit | PostRequest | ReleaseRequest
 
 
 @define
@@ -83,8 +82,8 @@ def apply(
             except StoreError as refusal:
                 results[change.key] = refusal
 
-    claims = [(encode(change.key),) for change in changes if isinstance(change, Acquire)]
-    posts = [change for change in changes if isinstance(change, Post)]
+    claims = [(encode(change.key),) for change in changes if isinstance(change, ClaimRequest)]
+    posts = [change for change in changes if isinstance(change, PostRequest)]
     claimed = []
     if commits or claims or posts:
         with transaction(connection):
@@ -99,7 +98,11 @@ def apply(
         owned[decode(key)] = Owned(number, epoch, revision, wake_at)
         results[decode(key)] = Claim(epoch, revision, state, bool(has_mail))
     for change in changes:
-        if isinstance(change, Release) and change.key in owned and owned[change.key].epoch == change.epoch:
+        if (
+            isinstance(change, ReleaseRequest)
+            and change.key in owned
+            and owned[change.key].epoch == change.epoch
+        ):
             del owned[change.key]
 
     return results
@@ -160,7 +163,7 @@ def _write_rare_parts(connection: sqlite3.Connection, session: int, commit: Comm
         )
 
 
-def _write_post(connection: sqlite3.Connection, post: Post) -> int | StoreError:
+def _write_post(connection: sqlite3.Connection, post: PostRequest) -> int | StoreError:
     found = connection.execute(
         "UPDATE sessions SET posted = posted + 1 WHERE key = ? RETURNING id, posted", (encode(post.key),)
     ).fetchall()

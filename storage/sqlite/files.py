@@ -31,7 +31,7 @@ _PASSING = (
 
 
 @contextmanager
-def writing(path: str) -> Iterator[sqlite3.Connection]:
+def open_writer(path: str) -> Iterator[sqlite3.Connection]:
     """The one connection that may change a store, under the gateway's lock. Creates the store if needed."""
     with explained(path):
         # A file that is refused gets no lock file beside it.
@@ -57,8 +57,8 @@ def writing(path: str) -> Iterator[sqlite3.Connection]:
 
 def connect_reader(path: str, *, busy_seconds: float = BUSY_SECONDS) -> sqlite3.Connection:
     # On read-only media SQLite cannot make the files that it shares with a writer, and there is no writer.
-    is_frozen = not os.path.exists(f"{path}-wal") and not os.access(os.path.dirname(path), os.W_OK)
-    return _connect(path, "immutable=1" if is_frozen else "mode=ro", busy_seconds)
+    is_immutable = not os.path.exists(f"{path}-wal") and not os.access(os.path.dirname(path), os.W_OK)
+    return _connect(path, "immutable=1" if is_immutable else "mode=ro", busy_seconds)
 
 
 def require_store(path: str) -> None:
@@ -93,17 +93,6 @@ def holds_store(path: str) -> bool:
     if application or version or tables:
         raise _no_store(path)
     return False
-
-
-@contextmanager
-def transaction(connection: sqlite3.Connection, mode: str = "IMMEDIATE") -> Iterator[None]:
-    connection.execute(f"BEGIN {mode}")
-    try:
-        yield
-        connection.execute("COMMIT")
-    finally:
-        if connection.in_transaction:
-            connection.execute("ROLLBACK")
 
 
 @contextmanager

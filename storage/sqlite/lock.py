@@ -1,4 +1,4 @@
-"""The operating system's lock that marks a store's live gateway. It ends with the process, however that ends.
+"""The operating system's lock that a store's live gateway holds. It ends with the process, however that ends.
 
 The lock is on a file beside the store: closing any descriptor of the store itself would drop SQLite's own
 locks in this process.

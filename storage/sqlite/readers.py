@@ -26,7 +26,7 @@ class Readers:
         self._is_closed = False
 
     async def look_up(self, query: str, values: Values) -> list[Any]:
-        """Find a few rows by their keys. That is quicker than a hand-off, so it runs on the event loop."""
+        """Find a few rows by their keys. It runs on the event loop, which is quicker than using a thread."""
         await trio.lowlevel.checkpoint()
         if not self._is_closed:
             # This connection waits for no lock. After any fault a thread tries again, and reports it.
@@ -52,7 +52,7 @@ class Readers:
             if connection is not None:
                 connection.close()
 
-        # Late callers must reach their refusal.
+        # One more token, so that a read after closing raises and does not wait for ever.
         self._threads.total_tokens += 1
 
     def _run(self, read: Callable[[sqlite3.Connection], _Result]) -> _Result:

@@ -1,4 +1,4 @@
-"""The search index. Commits only note what it lacks, and it catches up in small batches between them."""
+"""The search index. A commit only records what is to be indexed. Small batches between commits do it."""
 
 import heapq
 import sqlite3
@@ -9,9 +9,8 @@ from typing import Any
 
 from turnkeep.storage.contract import Row
 from turnkeep.storage.keys import decode, encode, key_range
-from turnkeep.storage.sqlite.files import transaction
 from turnkeep.storage.sqlite.schema import MAX_SEQ, position
-from turnkeep.storage.sqlite.statements import execute_rows
+from turnkeep.storage.sqlite.statements import execute_rows, transaction
 from turnkeep.storage.words import SEARCHABLE_KIND, message_terms
 
 # Commits wait while a batch runs.
@@ -40,7 +39,7 @@ _FIND_INDEXED = f"""
     WHERE search MATCH :match AND search.rowid BETWEEN :low AND :high AND {_IN_SCOPE}
     ORDER BY at DESC, position DESC LIMIT :limit
 """
-# Without a \u escape a body spells each of its terms, so SQLite can pass over most rows by itself.
+# A body with no \u escape holds its terms literally, so LIKE rules out most rows before Python reads them.
 _FIND_UNINDEXED = rf"""
     SELECT at, position, body FROM {_UNINDEXED}
     WHERE unindexed.session BETWEEN :low >> 32 AND :high >> 32
@@ -69,7 +68,7 @@ def find(
         scope = {"match": match, "low": low, "high": high, "start": start, "end": end, "limit": limit}
         indexed = connection.execute(_FIND_INDEXED, scope).fetchall()
         newest = heapq.nlargest(limit, chain(indexed, _find_unindexed(connection, terms, scope)))
-        hits = [connection.execute(_HIT, (place,)).fetchone() for _, place in newest]
+        hits = [connection.execute(_HIT, (rowid,)).fetchone() for _, rowid in newest]
 
     return [(decode(key), Row(*row)) for key, *row in hits]
 
@@ -78,9 +77,9 @@ def _find_unindexed(
     connection: sqlite3.Connection, terms: set[str], scope: dict[str, Any]
 ) -> Iterator[tuple[float, int]]:
     values = {**scope, "longest_term": f"%{max(terms, key=len)}%"}
-    for at, place, body in connection.execute(_FIND_UNINDEXED, values):
+    for at, rowid, body in connection.execute(_FIND_UNINDEXED, values):
         if terms <= message_terms(body):
-            yield at, place
+            yield at, rowid
 
 
 def catch_up(connection: sqlite3.Connection) -> str | None:
@@ -100,7 +99,7 @@ def _index_messages(connection: sqlite3.Connection) -> None:
         connection.execute("DELETE FROM unindexed")
         return
 
-    entries = [(place, " ".join(message_terms(body))) for place, body in batch]
+    entries = [(rowid, " ".join(message_terms(body))) for rowid, body in batch]
     execute_rows(connection, "INSERT INTO search (rowid, terms) VALUES {rows}", entries)
 
     last = batch[-1][0]
@@ -115,7 +114,7 @@ def _remove_erased(connection: sqlite3.Connection) -> None:
         return
 
     # An index that keeps no text must be told which terms to drop.
-    entries = [("delete", place, " ".join(message_terms(body))) for place, body in batch if body is not None]
+    entries = [("delete", rowid, " ".join(message_terms(body))) for rowid, body in batch if body is not None]
     execute_rows(connection, "INSERT INTO search (search, rowid, terms) VALUES {rows}", entries)
     execute_rows(connection, "DELETE FROM log WHERE position IN (VALUES {rows})", [row[:1] for row in batch])
     connection.execute("DELETE FROM erasing WHERE through <= ?", (batch[-1][0],))
@@ -124,7 +123,7 @@ def _remove_erased(connection: sqlite3.Connection) -> None:
 
 
 def _purge(connection: sqlite3.Connection) -> None:
-    """FTS5 keeps a dropped term until all its segments are merged, which a negative page count begins."""
+    """FTS5 keeps a deleted term until all segments are merged. A negative page count starts that merge."""
     [(has_begun,)] = connection.execute("SELECT has_begun FROM purging")
     changes_before = connection.total_changes
     pages = BATCH_PAGES if has_begun else -BATCH_PAGES
@@ -138,8 +137,8 @@ def _take_batch(connection: sqlite3.Connection, query: str) -> list[tuple[int, A
     batch = []
     characters = 0
     with closing(connection.execute(query)) as rows:
-        for place, body in rows:
-            batch.append((place, body))
+        for rowid, body in rows:
+            batch.append((rowid, body))
             characters += len(body or "")
             if len(batch) == BATCH_ROWS or characters >= BATCH_CHARACTERS:
                 break

@@ -1,10 +1,8 @@
-"""Many rows in one statement.
-
-`executemany` gives up the GIL for each row, and a busy event loop keeps it for up to 5 ms each time.
-"""
+"""Transactions, and statements that take many rows."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import chain
 from typing import Any
@@ -12,8 +10,22 @@ from typing import Any
 MAX_ROWS = 256
 
 
+@contextmanager
+def transaction(connection: sqlite3.Connection, mode: str = "IMMEDIATE") -> Iterator[None]:
+    connection.execute(f"BEGIN {mode}")
+    try:
+        yield
+        connection.execute("COMMIT")
+    finally:
+        if connection.in_transaction:
+            connection.execute("ROLLBACK")
+
+
 def execute_rows(connection: sqlite3.Connection, template: str, rows: Sequence[tuple[Any, ...]]) -> list[Any]:
-    """Run a statement with the rows in place of `{rows}`, and return what it yields."""
+    """Run a statement with the rows in place of `{rows}`, and return what it yields.
+
+    `executemany` gives up the GIL for each row, and a busy event loop keeps it for up to 5 ms each time.
+    """
     results = []
     start = 0
     while start < len(rows):

@@ -12,10 +12,10 @@ from turnkeep.storage.contract import Claim, Commit, Row, Snapshot
 from turnkeep.storage.keys import decode, encode, key_range
 from turnkeep.storage.refusals import check_broadcast, opened_read_only
 from turnkeep.storage.sqlite import files, search
-from turnkeep.storage.sqlite.changes import Acquire, Post, Release
+from turnkeep.storage.sqlite.changes import ClaimRequest, PostRequest, ReleaseRequest
 from turnkeep.storage.sqlite.readers import Readers
 from turnkeep.storage.sqlite.schema import MAX_SEQ
-from turnkeep.storage.sqlite.statements import execute_rows
+from turnkeep.storage.sqlite.statements import execute_rows, transaction
 from turnkeep.storage.sqlite.writer import Writer
 from turnkeep.storage.words import query_terms
 
@@ -49,7 +49,7 @@ async def open_sqlite(path: str, *, read_only: bool) -> AsyncIterator["SqliteSto
         if read_only:
             await trio.to_thread.run_sync(files.require_store, path)
         else:
-            connection = await trio.to_thread.run_sync(resources.enter_context, files.writing(path))
+            connection = await trio.to_thread.run_sync(resources.enter_context, files.open_writer(path))
             writer = Writer(connection, path)
         yield SqliteStore(path, readers, writer)
     finally:
@@ -62,7 +62,7 @@ async def open_sqlite(path: str, *, read_only: bool) -> AsyncIterator["SqliteSto
 
 
 class SqliteStore:
-    """A handle on a SQLite store. The lock on the file stands in for leases."""
+    """A handle on a SQLite store. It needs no leases, since the file has one writer."""
 
     def __init__(self, path: str, readers: Readers, writer: Writer | None) -> None:
         self._path = path
@@ -74,7 +74,7 @@ class SqliteStore:
         return None
 
     async def claim(self, key: str) -> Claim | None:
-        return cast(Claim, await self._require_writer().submit(Acquire(key)))
+        return cast(Claim, await self._require_writer().submit(ClaimRequest(key)))
 
     async def commit(self, commit: Commit) -> None:
         await self._require_writer().submit(commit)
@@ -85,7 +85,7 @@ class SqliteStore:
         return [key for key, epoch in epochs.items() if not (held := owned.get(key)) or held.epoch != epoch]
 
     async def release(self, key: str, epoch: int) -> None:
-        await self._require_writer().submit(Release(key, epoch))
+        await self._require_writer().submit(ReleaseRequest(key, epoch))
 
     async def due(self, limit: int) -> Sequence[tuple[str, float]]:
         owned = self._writer.owned if self._writer else {}
@@ -95,7 +95,7 @@ class SqliteStore:
         return [(key, at) for key, at in found if key not in owned]
 
     async def post(self, key: str, body: str) -> int:
-        return cast(int, await self._require_writer().submit(Post(key, body)))
+        return cast(int, await self._require_writer().submit(PostRequest(key, body)))
 
     async def inbox(self, key: str, limit: int) -> Sequence[tuple[int, str]]:
         return await self._readers.fetch(
@@ -189,5 +189,5 @@ def _many_marks(connection: sqlite3.Connection, key: bytes, names: Sequence[byte
         CROSS JOIN sessions ON key = wanted.column1
         CROSS JOIN marks ON session = id AND name = wanted.column2
     """
-    with files.transaction(connection, "DEFERRED"):
+    with transaction(connection, "DEFERRED"):
         return execute_rows(connection, query, [(key, name) for name in names])

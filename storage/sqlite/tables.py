@@ -8,6 +8,7 @@ from turnkeep.storage.refusals import not_empty
 from turnkeep.storage.sqlite import files, search
 from turnkeep.storage.sqlite.lock import gateway_lock
 from turnkeep.storage.sqlite.schema import MAX_SEQ
+from turnkeep.storage.sqlite.statements import transaction
 from turnkeep.storage.tables import COLUMNS, Access, Record
 
 _READ = {
@@ -34,7 +35,7 @@ class SqliteTables:
         self._path = path
 
     def read(self, table: str) -> Iterator[Record]:
-        # Explained here, or the store that is being filled would take the blame.
+        # Without this, a read error during a copy would be reported under the target's name.
         with files.explained(self._path):
             yield from iter(self._connection.execute(_READ[table]).fetchone, None)
 
@@ -48,15 +49,17 @@ class SqliteTables:
 
 @contextmanager
 def sqlite_tables(path: str, access: Access) -> Iterator[SqliteTables]:
-    with _filling(path) if access == "fill" else _reading(path, alone=access == "alone") as connection:
+    with (
+        _filling(path) if access == "fill" else _reading(path, exclusive=access == "exclusive") as connection
+    ):
         yield SqliteTables(connection, path)
 
 
 @contextmanager
-def _reading(path: str, *, alone: bool) -> Iterator[sqlite3.Connection]:
+def _reading(path: str, *, exclusive: bool) -> Iterator[sqlite3.Connection]:
     files.require_store(path)
     with files.explained(path), ExitStack() as resources:
-        if alone:
+        if exclusive:
             resources.enter_context(gateway_lock(path))
 
         connection = resources.enter_context(closing(files.connect_reader(path)))
@@ -66,8 +69,8 @@ def _reading(path: str, *, alone: bool) -> Iterator[sqlite3.Connection]:
 
 @contextmanager
 def _filling(path: str) -> Iterator[sqlite3.Connection]:
-    with files.writing(path) as connection:
-        with files.transaction(connection):
+    with files.open_writer(path) as connection:
+        with transaction(connection):
             if connection.execute("SELECT 1 FROM sessions WHERE revision > 0 OR posted > 0").fetchone():
                 raise not_empty(path)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from attrs import frozen
 
-from turnkeep.storage.nesting import nests_deeper
+from turnkeep.storage.depth import nests_deeper
 
 MAX_LINE_CHARACTERS = 64 * 1024 * 1024
 MAX_NESTING = 128

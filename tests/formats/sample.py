@@ -17,8 +17,8 @@ from turnkeep.actors.processes.commands import open_commands
 from turnkeep.actors.recipe import ALL_BUILTINS, make_agent
 from turnkeep.actors.secrets import Secrets
 from turnkeep.actors.supervision.host import Timing
-from turnkeep.storage.copying import backup, migrate
-from turnkeep.storage.opening import open_store
+from turnkeep.storage.copies import backup, migrate
+from turnkeep.storage.locations import open_store
 from turnkeep.storage.postgres.scratch import find_programs, scratch_postgres
 from turnkeep.storage.refusals import FORMAT_VERSION
 

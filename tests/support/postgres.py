@@ -5,7 +5,7 @@ import os
 import pytest
 
 from turnkeep.storage.contract import StoreError
-from turnkeep.storage.opening import require_psycopg
+from turnkeep.storage.locations import require_psycopg
 from turnkeep.storage.postgres.scratch import find_programs, scratch_postgres
 
 SERVER = pytest.StashKey()

@@ -19,7 +19,7 @@ from tests.support.transcripts import (
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.api.starting import read_only_runtime
 from turnkeep.actors.transfer import export, import_transcript
-from turnkeep.storage.opening import open_store
+from turnkeep.storage.locations import open_store
 
 ITEMS = [
     {"type": "model_change", "provider": "anthropic", "modelId": "earlier-model"},

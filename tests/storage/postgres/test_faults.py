@@ -10,7 +10,7 @@ import trio
 
 from turnkeep.storage.conformance import eventually, message, own
 from turnkeep.storage.contract import Fenced, OutcomeUnknown, StoreUnavailable
-from turnkeep.storage.opening import open_store
+from turnkeep.storage.locations import open_store
 
 
 class Proxy:

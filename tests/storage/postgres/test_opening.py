@@ -8,7 +8,7 @@ import trio
 
 from turnkeep.storage.conformance import message, own
 from turnkeep.storage.contract import StoreError
-from turnkeep.storage.opening import open_store
+from turnkeep.storage.locations import open_store
 
 
 async def refusal(url, **options):

@@ -1,7 +1,7 @@
 import pytest
 
 from turnkeep.storage.conformance import StoreConformance
-from turnkeep.storage.opening import open_store
+from turnkeep.storage.locations import open_store
 
 
 class TestSqliteStore(StoreConformance):

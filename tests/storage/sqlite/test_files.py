@@ -8,12 +8,12 @@ import pytest
 
 from turnkeep.storage.conformance import message, own
 from turnkeep.storage.contract import StoreBusy, StoreError
-from turnkeep.storage.opening import open_store
+from turnkeep.storage.locations import open_store
 
 GATEWAY = """
 import itertools, sys, trio
 from turnkeep.storage.conformance import message, own
-from turnkeep.storage.opening import open_store
+from turnkeep.storage.locations import open_store
 
 async def main():
     async with open_store(sys.argv[1]) as store:

@@ -6,9 +6,9 @@ import trio
 
 from turnkeep.storage.conformance import ODD_TEXTS, message, own
 from turnkeep.storage.contract import StoreBusy, StoreError
-from turnkeep.storage.copying import Copied, backup, migrate
+from turnkeep.storage.copies import Copied, backup, migrate
 from turnkeep.storage.integrity import check_integrity
-from turnkeep.storage.opening import open_store
+from turnkeep.storage.locations import open_store
 from turnkeep.storage.sqlite.tables import SqliteTables
 
 
@@ -59,7 +59,7 @@ async def test_a_store_goes_to_postgres_and_back_unchanged(tmp_path, postgres_ur
         assert check_integrity(copy) == []
 
 
-async def test_migration_refuses_a_live_store_even_when_idle(location, tmp_path):
+async def test_migrate_refuses_a_live_store_even_when_idle(location, tmp_path):
     await fill(tmp_path / "other.db")
     async with open_store(location):
         with pytest.raises(StoreBusy):
@@ -70,7 +70,7 @@ async def test_migration_refuses_a_live_store_even_when_idle(location, tmp_path)
     assert not (tmp_path / "new.db").exists()
 
 
-async def test_migration_refuses_a_target_with_sessions(location, tmp_path):
+async def test_migrate_refuses_a_target_with_sessions(location, tmp_path):
     await fill(location)
     await fill(tmp_path / "other.db")
     before = await everything(location)

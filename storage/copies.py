@@ -1,4 +1,4 @@
-"""Backups and migrations: a whole store is copied in one transaction, and read back before it counts.
+"""`backup` and `migrate`: a whole store is copied in one transaction, then read back and compared.
 
 Both functions block. From async code, call them in a thread.
 """
@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator
 from attrs import frozen
 
 from turnkeep.storage.contract import StoreError
-from turnkeep.storage.opening import MEMORY, Location, is_postgres, sqlite_path
-from turnkeep.storage.tables import COLUMNS, Record, Tables, open_tables
+from turnkeep.storage.locations import MEMORY, Location, is_postgres, open_tables, sqlite_path
+from turnkeep.storage.tables import COLUMNS, Record, Tables
 
 
 @frozen
@@ -35,7 +35,7 @@ def backup(source: Location, destination: Location) -> Copied:
     for taken in filter(os.path.lexists, (path, f"{path}-wal")):
         raise StoreError(f"{taken} already exists. It was not changed. Name a new file for the backup.")
 
-    with open_tables(source, "beside") as original:
+    with open_tables(source, "shared") as original:
         try:
             return _copy_to_new_file(original, path)
         except OSError as error:
@@ -49,7 +49,7 @@ def migrate(source: Location, target: Location) -> Copied:
     if source == target:
         raise StoreError("The source and the target are the same store. Name a new one as the target.")
 
-    with open_tables(source, "alone") as original, open_tables(target, "fill") as copy:
+    with open_tables(source, "exclusive") as original, open_tables(target, "fill") as copy:
         return _copy(original, copy)
 
 
@@ -57,14 +57,14 @@ def _copy_to_new_file(original: Tables, path: str) -> Copied:
     folder, name = os.path.split(path)
     os.makedirs(folder, mode=0o700, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-backup-", dir=folder) as partial:
-        draft = os.path.join(partial, name)
-        with open_tables(draft, "fill") as copy:
+        unfinished = os.path.join(partial, name)
+        with open_tables(unfinished, "fill") as copy:
             copied = _copy(original, copy)
 
-        # Closing folds the WAL into the file. If the disk has no room for that, SQLite keeps it in silence.
-        if os.path.exists(f"{draft}-wal"):
+        # Closing moves the WAL into the file. On a full disk SQLite leaves the WAL, and reports no error.
+        if os.path.exists(f"{unfinished}-wal"):
             raise StoreError(f"The backup {path} could not be finished. Make room on its disk.")
-        os.rename(draft, path)
+        os.rename(unfinished, path)
 
     _flush_folder(folder)
     return copied

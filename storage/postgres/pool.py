@@ -1,4 +1,4 @@
-"""Connections, in lanes that do not wait for each other. Statements run on threads."""
+"""Connection pools. psycopg blocks, so statements run on threads."""
 
 import math
 import select
@@ -19,7 +19,7 @@ STATEMENT_SECONDS = 60.0
 _Result = TypeVar("_Result")
 
 
-class Link:
+class ThreadedConnection:
     """One connection, made on first use. The event loop may drop it while a thread waits on it."""
 
     def __init__(self, server: Server) -> None:
@@ -31,7 +31,7 @@ class Link:
         self._is_dropped = False
 
     async def run(self, work: Callable[[Connection], _Result], *, writing: bool = False) -> _Result:
-        """After any exception, cancellation included, the link is dropped."""
+        """After any exception, cancellation included, the connection is dropped."""
         try:
             # A limiter of its own, so that users' slow tools cannot use up the store's threads.
             return await trio.to_thread.run_sync(
@@ -85,14 +85,14 @@ class Link:
         return True
 
 
-class Lane:
-    """Up to `width` connections, first come first served. One that fails is replaced at the next use."""
+class Pool:
+    """Up to `size` connections, first come first served. One that fails is replaced at the next use."""
 
-    def __init__(self, server: Server, width: int, patience: float = STATEMENT_SECONDS) -> None:
+    def __init__(self, server: Server, size: int, timeout: float = STATEMENT_SECONDS) -> None:
         self._server = server
-        self._patience = patience
-        self._slots = trio.Semaphore(width)
-        self._idle: list[Link] = []
+        self._timeout = timeout
+        self._slots = trio.Semaphore(size)
+        self._idle: list[ThreadedConnection] = []
         self._is_closed = False
 
     async def fetch(self, statement: str, *values: Any, writing: bool = False) -> list[Any]:
@@ -102,29 +102,29 @@ class Lane:
 
     async def run(self, work: Callable[[Connection], _Result], *, writing: bool = False) -> _Result:
         async with self._slots:
-            link = self._take()
-            with trio.move_on_after(self._patience):
-                result = await link.run(work, writing=writing)
-                self._idle.append(link)
+            threaded = self._take()
+            with trio.move_on_after(self._timeout):
+                result = await threaded.run(work, writing=writing)
+                self._idle.append(threaded)
                 if self._is_closed:
                     self.close()
                 return result
 
-        raise self._server.unavailable(f"no answer in {self._patience:g} s.", may_have_landed=writing)
+        raise self._server.unavailable(f"no answer in {self._timeout:g} s.", may_have_landed=writing)
 
     def close(self) -> None:
         self._is_closed = True
         while self._idle:
             self._idle.pop().drop()
 
-    def _take(self) -> Link:
+    def _take(self) -> ThreadedConnection:
         if self._is_closed:
             raise already_closed(self._server.place)
 
         while self._idle:
-            link = self._idle.pop()
-            if not link.is_stale():
-                return link
-            link.drop()
+            threaded = self._idle.pop()
+            if not threaded.is_stale():
+                return threaded
+            threaded.drop()
 
-        return Link(self._server)
+        return ThreadedConnection(self._server)

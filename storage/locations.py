@@ -1,14 +1,15 @@
-"""From a location to an open store."""
+"""Where a store is (a path, a URL or memory), and opening it there."""
 
 import importlib
 import os
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractContextManager, asynccontextmanager
 
 from turnkeep.storage.contract import Store, StoreError
 from turnkeep.storage.extras import missing_extra
 from turnkeep.storage.memory import MemoryStore
+from turnkeep.storage.tables import Access, Tables
 
 Location = str | os.PathLike[str]
 
@@ -37,6 +38,21 @@ async def open_store(
 
         async with open_sqlite(sqlite_path(location), read_only=read_only) as store:
             yield store
+
+
+def open_tables(location: Location, access: Access) -> AbstractContextManager[Tables]:
+    if location == MEMORY:
+        raise StoreError("A store in memory ends with its process. Name a SQLite file or a PostgreSQL URL.")
+
+    if is_postgres(location):
+        require_psycopg()
+        from turnkeep.storage.postgres.tables import postgres_tables
+
+        return postgres_tables(str(location), access)
+
+    from turnkeep.storage.sqlite.tables import sqlite_tables
+
+    return sqlite_tables(sqlite_path(location), access)
 
 
 def is_postgres(location: Location) -> bool:

@@ -7,7 +7,7 @@ from typing import NoReturn
 import trio
 
 from turnkeep.storage.contract import StoreError
-from turnkeep.storage.postgres.lanes import STATEMENT_SECONDS, Link
+from turnkeep.storage.postgres.pool import STATEMENT_SECONDS, ThreadedConnection
 from turnkeep.storage.postgres.server import Connection, Server
 
 logger = logging.getLogger("turnkeep.storage")
@@ -20,10 +20,10 @@ async def listen(server: Server, receive: Callable[[str], None]) -> NoReturn:
     """Pass on each payload of the channel. An outage is logged once."""
     is_reported = False
     while True:
-        link = Link(server)
+        threaded = ThreadedConnection(server)
         try:
             with trio.fail_after(STATEMENT_SECONDS):
-                connection = await link.run(_subscribe)
+                connection = await threaded.run(_subscribe)
             is_reported = False
             await _relay(server, connection, receive)
         except (StoreError, trio.TooSlowError) as error:
@@ -31,7 +31,7 @@ async def listen(server: Server, receive: Callable[[str], None]) -> NoReturn:
                 logger.warning("Not hearing the other gateways, and trying again. %s", error)
             is_reported = True
         finally:
-            link.drop()
+            threaded.drop()
 
         await trio.sleep(RECONNECT_SECONDS)
 
