@@ -12,6 +12,7 @@ from attrs import frozen
 
 from turnkeep.storage.contract import StoreError
 from turnkeep.storage.locations import MEMORY, Location, is_postgres, open_tables, sqlite_path
+from turnkeep.storage.sqlite.tables import sqlite_tables
 from turnkeep.storage.tables import COLUMNS, Record, Tables
 
 
@@ -25,7 +26,8 @@ class Copied:
 def backup(source: Location, destination: Location) -> Copied:
     """Copy one moment of a store, which may be serving, into a new SQLite file.
 
-    The file is a store itself. It appears only when it is whole.
+    The file is a store itself, and appears only when it is whole. It keeps the source's format, so the
+    version that wrote the source can open it.
     """
     if is_postgres(destination) or destination == MEMORY:
         raise StoreError("A backup is a file. To copy a store into PostgreSQL, migrate it.")
@@ -45,7 +47,10 @@ def backup(source: Location, destination: Location) -> Copied:
 
 
 def migrate(source: Location, target: Location) -> Copied:
-    """Copy a store that no gateway is using into an empty one, of either kind. The source stays as it is."""
+    """Copy a store that no gateway is using into an empty one, of either kind. The source stays as it is.
+
+    The target gets the current format.
+    """
     if source == target:
         raise StoreError("The source and the target are the same store. Name a new one as the target.")
 
@@ -58,7 +63,7 @@ def _copy_to_new_file(original: Tables, path: str) -> Copied:
     os.makedirs(folder, mode=0o700, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-backup-", dir=folder) as partial:
         unfinished = os.path.join(partial, name)
-        with open_tables(unfinished, "fill") as copy:
+        with sqlite_tables(unfinished, "fill", original.format) as copy:
             copied = _copy(original, copy)
 
         # Closing moves the WAL into the file. On a full disk SQLite leaves the WAL, and reports no error.

@@ -20,10 +20,10 @@ MEMORY = ":memory:"
 async def open_store(
     location: Location, *, read_only: bool = False, lease: float = 10.0
 ) -> AsyncIterator[Store]:
-    """Open a SQLite file, `":memory:"` or a `postgresql://` URL, and create the store if it is new.
+    """Open a SQLite file, `":memory:"` or a `postgresql://` URL, and create or upgrade the store.
 
     A second writer on one SQLite file gets `StoreBusy`. A `read_only` handle works beside a live gateway and
-    creates nothing. `lease` is in seconds, and only PostgreSQL needs it.
+    changes nothing. `lease` is in seconds, and only PostgreSQL needs it.
     """
     if location == MEMORY:
         yield MemoryStore()
@@ -41,6 +41,7 @@ async def open_store(
 
 
 def open_tables(location: Location, access: Access) -> AbstractContextManager[Tables]:
+    """Only `fill` creates or upgrades a store."""
     if location == MEMORY:
         raise StoreError("A store in memory ends with its process. Name a SQLite file or a PostgreSQL URL.")
 

@@ -2,9 +2,6 @@
 
 from turnkeep.storage.contract import MAX_BROADCAST_CHARACTERS, Commit, Fenced, StoreError
 
-FORMAT_VERSION = 1
-"""The layout of the tables. A change that an older turnkeep would misread raises it."""
-
 
 def is_repeat(commit: Commit, *, epoch: int | None, revision: int) -> bool:
     """Whether the commit has already landed. Raises if it may not land; `epoch` is None without an owner."""
@@ -23,14 +20,6 @@ def check_broadcast(payload: str) -> None:
     if len(payload) > MAX_BROADCAST_CHARACTERS or not payload.isascii() or "\0" in payload:
         raise StoreError(
             f"A broadcast is at most {MAX_BROADCAST_CHARACTERS:,} ASCII characters, with no NUL."
-        )
-
-
-def check_format(version: int, place: str) -> None:
-    if version > FORMAT_VERSION:
-        raise StoreError(
-            f"The store {place} has format {version}, and this turnkeep reads up to format {FORMAT_VERSION}. "
-            "Upgrade turnkeep. The store was not changed."
         )
 
 

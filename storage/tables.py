@@ -20,6 +20,8 @@ store, whole or not at all."""
 class Tables(Protocol):
     """One transaction on a store. Every call blocks."""
 
+    format: int
+
     def read(self, table: str) -> Iterator[Record]:
         """The records, in the order of their first two columns."""
 

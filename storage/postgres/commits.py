@@ -9,6 +9,7 @@ import trio
 from attrs import Factory, define
 
 from turnkeep.storage.contract import ANSWER_SECONDS, Commit, StoreError, StoreUnavailable
+from turnkeep.storage.formats import FORMAT_VERSION
 from turnkeep.storage.keys import encode
 from turnkeep.storage.postgres.pool import Pool
 from turnkeep.storage.postgres.schema import row_terms
@@ -93,7 +94,7 @@ def _execute(connection: Connection, commits: Sequence[Commit]) -> list[Found]:
     # Every group locks its sessions in the same order, so no two can deadlock.
     order = sorted(range(len(commits)), key=lambda index: commits[index].key)
     document = json.dumps([_as_json(commits[index]) for index in order], separators=(",", ":"))
-    results = connection.execute("SELECT * FROM turnkeep.commit(%s)", (document,))
+    results = connection.execute("SELECT * FROM turnkeep.commit(%s, %s)", (document, FORMAT_VERSION))
     found = dict(zip(order, results, strict=True))
     return [found[index] for index in range(len(commits))]
 

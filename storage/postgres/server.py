@@ -15,8 +15,6 @@ from turnkeep.storage.contract import OutcomeUnknown, StoreError, StoreUnavailab
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 
-GATEWAY_APPLICATION = "turnkeep gateway"
-
 # The URL may override these. They notice a server that vanished without closing its connections.
 _DEFAULTS = {
     "connect_timeout": "10",

@@ -7,11 +7,12 @@ from functools import partial
 from typing import Any
 
 from turnkeep.storage.contract import Claim, Commit, Row, Snapshot, StoreError, StoreUnavailable
+from turnkeep.storage.formats import FORMAT_VERSION
 from turnkeep.storage.keys import decode, encode, key_range
 from turnkeep.storage.postgres import listener, schema
 from turnkeep.storage.postgres.commits import Committer
 from turnkeep.storage.postgres.pool import Pool
-from turnkeep.storage.postgres.server import GATEWAY_APPLICATION, Server, parse_url
+from turnkeep.storage.postgres.server import Server, parse_url
 from turnkeep.storage.refusals import check_broadcast, never_claimed, opened_read_only
 from turnkeep.storage.words import query_terms
 
@@ -43,7 +44,7 @@ _SEARCH = """
 
 @asynccontextmanager
 async def open_postgres(url: str, *, read_only: bool, lease: float) -> AsyncIterator["PostgresStore"]:
-    server = parse_url(url) if read_only else parse_url(url, GATEWAY_APPLICATION)
+    server = parse_url(url) if read_only else parse_url(url, schema.GATEWAY_APPLICATION)
     store = PostgresStore(server, read_only, lease)
     try:
         await store.prepare()
@@ -67,7 +68,7 @@ class PostgresStore:
         self._renewals = Pool(server, 1, timeout=max(lease / 3, MIN_RENEWAL_SECONDS))
 
     async def prepare(self) -> None:
-        step = schema.require_store if self._read_only else schema.create_if_new
+        step = schema.require_store if self._read_only else schema.upgrade
         await self._general.run(partial(step, self._server))
 
     def close(self) -> None:
@@ -75,9 +76,8 @@ class PostgresStore:
             pool.close()
 
     async def claim(self, key: str) -> Claim | None:
-        found = await self._write(
-            "SELECT * FROM turnkeep.claim(%s, %s, %s)", encode(key), self._name, self.lease
-        )
+        statement = "SELECT * FROM turnkeep.claim(%s, %s, %s, %s)"
+        found = await self._write(statement, encode(key), self._name, self.lease, FORMAT_VERSION)
         if not found:
             return None
 
@@ -109,7 +109,7 @@ class PostgresStore:
         return [(decode(key), at) for key, at in await self._general.fetch(_DUE, limit)]
 
     async def post(self, key: str, body: str) -> int:
-        found = await self._write("SELECT turnkeep.post(%s, %s)", encode(key), body)
+        found = await self._write("SELECT turnkeep.post(%s, %s, %s)", encode(key), body, FORMAT_VERSION)
         if not found:
             raise never_claimed(key)
         return int(found[0][0])

@@ -1,25 +1,17 @@
 """A PostgreSQL store as plain records."""
 
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 
-from turnkeep.storage.contract import StoreBusy
+from turnkeep.storage.formats import FORMAT_VERSION
 from turnkeep.storage.postgres import schema
-from turnkeep.storage.postgres.server import GATEWAY_APPLICATION, Connection, Server, parse_url
+from turnkeep.storage.postgres.server import Connection, Server, parse_url
 from turnkeep.storage.refusals import not_empty
 from turnkeep.storage.tables import COLUMNS, Access, Record
 
-LEAVING_SECONDS = 1.0
-"""How long the server may still list a gateway that has just stopped."""
-
 _PAGE_RECORDS = 200
-_IS_LIVE = """
-    SELECT EXISTS (SELECT FROM turnkeep.leases WHERE ends > clock_timestamp())
-    OR EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = %s)
-"""
-_FINISH_FILLING = """
-    SELECT turnkeep.be_durable();
+_FINISH_FILLING = f"""
+    SELECT turnkeep.begin_write({FORMAT_VERSION});
     SELECT setval(pg_get_serial_sequence('turnkeep.sessions', 'id'), max(id)) FROM turnkeep.sessions;
     ANALYZE turnkeep.sessions, turnkeep.log, turnkeep.marks;
     COMMIT
@@ -28,6 +20,7 @@ _FINISH_FILLING = """
 
 class PostgresTables:
     def __init__(self, server: Server, connection: Connection) -> None:
+        self.format = schema.require_store(server, connection)
         self._server = server
         self._connection = connection
 
@@ -56,9 +49,11 @@ class PostgresTables:
 def postgres_tables(url: str, access: Access) -> Iterator[PostgresTables]:
     server = parse_url(url)
     with server.explained(writing=access == "fill"), closing(server.connect()) as connection:
-        (schema.create_if_new if access == "fill" else schema.require_store)(server, connection)
-        if access != "shared":
-            _refuse_if_live(server, connection)
+        if access == "fill":
+            _prepare_target(server, connection)
+        elif access == "exclusive":
+            schema.require_store(server, connection)
+            schema.require_unused(server, connection)
 
         # The transaction lasts as long as the copy, and is idle while the other store works.
         connection.execute(
@@ -70,6 +65,8 @@ def postgres_tables(url: str, access: Access) -> Iterator[PostgresTables]:
             connection.execute("LOCK turnkeep.sessions IN EXCLUSIVE MODE")
         if access == "fill":
             _require_empty(server, connection)
+            # Any rows left are named leases, which hold no data.
+            connection.execute("DELETE FROM turnkeep.leases; DELETE FROM turnkeep.sessions")
 
         yield PostgresTables(server, connection)
 
@@ -77,15 +74,12 @@ def postgres_tables(url: str, access: Access) -> Iterator[PostgresTables]:
             connection.execute(_FINISH_FILLING)
 
 
-def _refuse_if_live(server: Server, connection: Connection) -> None:
-    deadline = time.monotonic() + LEAVING_SECONDS
-    while connection.execute(_IS_LIVE, (GATEWAY_APPLICATION,)).fetchone() == (True,):
-        if time.monotonic() > deadline:
-            raise StoreBusy(
-                f"The store {server.place} is in use by a gateway. Stop every gateway, and any connection "
-                "pooler that served them, wait for their leases to end, and try again."
-            )
-        time.sleep(LEAVING_SECONDS / 10)
+def _prepare_target(server: Server, connection: Connection) -> None:
+    # The checks come first, so that a store that is refused keeps its format.
+    if schema.stored_format(server, connection):
+        schema.require_unused(server, connection)
+        _require_empty(server, connection)
+    schema.upgrade(server, connection)
 
 
 def _require_empty(server: Server, connection: Connection) -> None:
@@ -93,6 +87,3 @@ def _require_empty(server: Server, connection: Connection) -> None:
         "SELECT 1 FROM turnkeep.sessions WHERE revision > 0 OR posted > 0 LIMIT 1"
     ).fetchone():
         raise not_empty(server.place)
-
-    # Any rows left are named leases, which hold no data.
-    connection.execute("DELETE FROM turnkeep.leases; DELETE FROM turnkeep.sessions")

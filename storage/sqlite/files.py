@@ -9,9 +9,10 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from turnkeep.storage.contract import OutcomeUnknown, StoreError, StoreUnavailable
-from turnkeep.storage.refusals import check_format, no_store_yet
+from turnkeep.storage.formats import check_format
+from turnkeep.storage.refusals import no_store_yet
 from turnkeep.storage.sqlite.lock import gateway_lock
-from turnkeep.storage.sqlite.schema import APPLICATION_ID, SCHEMA
+from turnkeep.storage.sqlite.schema import APPLICATION_ID
 
 OLDEST_SQLITE = (3, 35)
 BUSY_SECONDS = 5.0
@@ -32,7 +33,7 @@ _PASSING = (
 
 @contextmanager
 def open_writer(path: str) -> Iterator[sqlite3.Connection]:
-    """The one connection that may change a store, under the gateway's lock. Creates the store if needed."""
+    """The one connection that may change a store, under the gateway's lock. Creates a missing file."""
     with explained(path):
         # A file that is refused gets no lock file beside it.
         if holds_store(path) and not os.access(path, os.W_OK):
@@ -50,8 +51,6 @@ def open_writer(path: str) -> Iterator[sqlite3.Connection]:
 
             with closing(_connect(path, "mode=rw")) as connection:
                 _configure_writer(connection)
-                if is_new:
-                    connection.executescript(SCHEMA)
                 yield connection
 
 
@@ -87,7 +86,7 @@ def holds_store(path: str) -> bool:
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         ).fetchone()
 
-    if application == APPLICATION_ID:
+    if application == APPLICATION_ID and version > 0:
         check_format(version, path)
         return True
     if application or version or tables:

@@ -1,67 +1,41 @@
-"""The tables of format 1, laid out so that a commit touches few pages."""
+"""Creating and upgrading a store's tables, and how the log is numbered in them."""
 
-from turnkeep.storage.refusals import FORMAT_VERSION
+import logging
+import sqlite3
+
+from turnkeep.storage.formats import FORMAT_VERSION, MIGRATIONS
+
+logger = logging.getLogger("turnkeep.storage")
 
 APPLICATION_ID = int.from_bytes(b"TnKp")
 
 MAX_SEQ = 2**32 - 1
 
-SCHEMA = f"""
-BEGIN IMMEDIATE;
-PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
 
-CREATE TABLE sessions (
-    id INTEGER PRIMARY KEY,
-    key BLOB NOT NULL UNIQUE,
-    epoch INTEGER NOT NULL DEFAULT 1,
-    revision INTEGER NOT NULL DEFAULT 0,
-    wake_at REAL,
-    listed INTEGER NOT NULL DEFAULT 0,
-    posted INTEGER NOT NULL DEFAULT 0,
-    answered INTEGER NOT NULL DEFAULT 0,
-    due_at REAL AS (CASE WHEN posted > answered THEN 0 ELSE wake_at END),
-    state TEXT
-);
-CREATE INDEX sessions_due ON sessions (due_at) WHERE due_at IS NOT NULL;
+def upgrade(connection: sqlite3.Connection, path: str, target: int = FORMAT_VERSION) -> None:
+    """Create the tables, or bring them to a format, in one transaction. It needs the gateway's lock."""
+    version = format_of(connection)
+    if version >= target:
+        return
 
--- A position is (session << 32) + seq. It keeps a session's rows together, with no index to write.
-CREATE TABLE log (
-    position INTEGER PRIMARY KEY,
-    generation INTEGER NOT NULL,
-    at REAL NOT NULL,
-    kind TEXT NOT NULL,
-    body TEXT NOT NULL
-);
+    if version:
+        logger.info("Upgrading the store %s from format %d to %d.", path, version, target)
+    migrations = "\n".join(migration.sqlite for migration in MIGRATIONS[version:target])
+    connection.executescript(
+        f"""
+        BEGIN IMMEDIATE;
+        {migrations}
+        PRAGMA application_id = {APPLICATION_ID};
+        PRAGMA user_version = {target};
+        COMMIT;
+        """
+    )
 
-CREATE TABLE marks (
-    session INTEGER,
-    name BLOB,
-    at REAL NOT NULL,
-    value TEXT NOT NULL,
-    PRIMARY KEY (session, name)
-) WITHOUT ROWID;
 
-CREATE TABLE inbox (
-    session INTEGER NOT NULL,
-    number INTEGER NOT NULL,
-    body TEXT NOT NULL,
-    answer TEXT,
-    answered_at REAL,
-    PRIMARY KEY (session, number)
-);
-
--- Holds terms only, under each message's position.
-CREATE VIRTUAL TABLE search USING fts5 (terms, content = '', detail = none, columnsize = 0, tokenize = ascii);
-
--- Work that commits leave for later: positions from `start` on are not yet in `search`, and positions up to
--- `through` are hidden but not yet removed.
-CREATE TABLE unindexed (session INTEGER PRIMARY KEY, start INTEGER NOT NULL);
-CREATE TABLE erasing (session INTEGER PRIMARY KEY, through INTEGER NOT NULL);
--- Has its one row while the pages of `search` may still hold words of erased messages.
-CREATE TABLE purging (one INTEGER PRIMARY KEY, has_begun INTEGER NOT NULL);
-COMMIT;
-"""
+def format_of(connection: sqlite3.Connection) -> int:
+    """0 while the file has no tables."""
+    [(version,)] = connection.execute("PRAGMA user_version")
+    return int(version)
 
 
 def position(session: int, seq: int) -> int:

@@ -2,8 +2,8 @@
 
 import json
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import Any, cast
 
 import trio
@@ -14,7 +14,7 @@ from turnkeep.storage.refusals import check_broadcast, opened_read_only
 from turnkeep.storage.sqlite import files, search
 from turnkeep.storage.sqlite.changes import ClaimRequest, PostRequest, ReleaseRequest
 from turnkeep.storage.sqlite.readers import Readers
-from turnkeep.storage.sqlite.schema import MAX_SEQ
+from turnkeep.storage.sqlite.schema import MAX_SEQ, upgrade
 from turnkeep.storage.sqlite.statements import execute_rows, transaction
 from turnkeep.storage.sqlite.writer import Writer
 from turnkeep.storage.words import query_terms
@@ -49,7 +49,7 @@ async def open_sqlite(path: str, *, read_only: bool) -> AsyncIterator["SqliteSto
         if read_only:
             await trio.to_thread.run_sync(files.require_store, path)
         else:
-            connection = await trio.to_thread.run_sync(resources.enter_context, files.open_writer(path))
+            connection = await trio.to_thread.run_sync(resources.enter_context, _upgraded(path))
             writer = Writer(connection, path)
         yield SqliteStore(path, readers, writer)
     finally:
@@ -59,6 +59,13 @@ async def open_sqlite(path: str, *, read_only: bool) -> AsyncIterator["SqliteSto
             if writer is not None:
                 await writer.stop()
             await trio.to_thread.run_sync(resources.close, limiter=trio.CapacityLimiter(1))
+
+
+@contextmanager
+def _upgraded(path: str) -> Iterator[sqlite3.Connection]:
+    with files.open_writer(path) as connection:
+        upgrade(connection, path)
+        yield connection
 
 
 class SqliteStore:

@@ -4,10 +4,11 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 
+from turnkeep.storage.formats import FORMAT_VERSION
 from turnkeep.storage.refusals import not_empty
 from turnkeep.storage.sqlite import files, search
 from turnkeep.storage.sqlite.lock import gateway_lock
-from turnkeep.storage.sqlite.schema import MAX_SEQ
+from turnkeep.storage.sqlite.schema import MAX_SEQ, format_of, upgrade
 from turnkeep.storage.sqlite.statements import transaction
 from turnkeep.storage.tables import COLUMNS, Access, Record
 
@@ -31,6 +32,7 @@ _WRITE = {
 
 class SqliteTables:
     def __init__(self, connection: sqlite3.Connection, path: str) -> None:
+        self.format = format_of(connection)
         self._connection = connection
         self._path = path
 
@@ -48,10 +50,10 @@ class SqliteTables:
 
 
 @contextmanager
-def sqlite_tables(path: str, access: Access) -> Iterator[SqliteTables]:
-    with (
-        _filling(path) if access == "fill" else _reading(path, exclusive=access == "exclusive") as connection
-    ):
+def sqlite_tables(path: str, access: Access, version: int = FORMAT_VERSION) -> Iterator[SqliteTables]:
+    """`version` is the format to fill the file in."""
+    opened = _filling(path, version) if access == "fill" else _reading(path, exclusive=access == "exclusive")
+    with opened as connection:
         yield SqliteTables(connection, path)
 
 
@@ -68,12 +70,15 @@ def _reading(path: str, *, exclusive: bool) -> Iterator[sqlite3.Connection]:
 
 
 @contextmanager
-def _filling(path: str) -> Iterator[sqlite3.Connection]:
+def _filling(path: str, version: int) -> Iterator[sqlite3.Connection]:
     with files.open_writer(path) as connection:
-        with transaction(connection):
-            if connection.execute("SELECT 1 FROM sessions WHERE revision > 0 OR posted > 0").fetchone():
-                raise not_empty(path)
+        # The check comes first, so that a store that is refused keeps its format.
+        has_sessions = "SELECT 1 FROM sessions WHERE revision > 0 OR posted > 0 LIMIT 1"
+        if format_of(connection) and connection.execute(has_sessions).fetchall():
+            raise not_empty(path)
 
+        upgrade(connection, path, version)
+        with transaction(connection):
             connection.execute("DELETE FROM sessions")
             yield connection
             connection.execute("INSERT INTO unindexed SELECT id, id << 32 FROM sessions")

@@ -1,6 +1,7 @@
-"""Writes the sample store of a new format version: `python -m tests.formats.sample`.
+"""Writes the sample store of the current format: `uv run --all-extras python -m tests.formats.sample`.
 
-It has work of every kind in flight, as a crash leaves it. Never write a released version's files again.
+It has work of every kind in flight, as a crash leaves it. Run it again whenever an unreleased format changes.
+Never write a released format's files again.
 """
 
 import json
@@ -18,9 +19,9 @@ from turnkeep.actors.recipe import ALL_BUILTINS, make_agent
 from turnkeep.actors.secrets import Secrets
 from turnkeep.actors.supervision.host import Timing
 from turnkeep.storage.copies import backup, migrate
+from turnkeep.storage.formats import FORMAT_VERSION
 from turnkeep.storage.locations import open_store
 from turnkeep.storage.postgres.scratch import find_programs, scratch_postgres
-from turnkeep.storage.refusals import FORMAT_VERSION
 
 HERE = Path(__file__).parent
 WRITTEN_AT = 1_800_000_000.0
@@ -80,11 +81,15 @@ async def open_sample(location, folder, *, model, channel, hook, at):
 class Stuck:
     name = "sample"
 
+    def __init__(self):
+        self.recorded = trio.Event()
+
     async def serve(self, runtime):
         pass
 
     async def deliver(self, reply):
         await reply.record("part 1")
+        self.recorded.set()
         await trio.sleep_forever()
 
 
@@ -109,13 +114,24 @@ async def fill(runtime):
     await runtime.session("approval").send('call write {"path": "a.txt", "content": "hi"}', id="asks")
     await runtime.session("open").send("wait", id="running")
     await runtime.session("open").send("next", id="queued")
-    await trio.sleep(1)
+
+
+async def settled(runtime, model, channel):
+    """Wait until all the work that `fill` started is stuck."""
+    await channel.recorded.wait()
+    while (
+        sum(request.messages[-1].text == "wait" for request in model.requests) < 2
+        or not (await runtime.session("approval").status()).approvals
+    ):
+        await trio.sleep(0.02)
 
 
 async def write(folder):
     options = {"model": Model(awake=False), "channel": Stuck(), "hook": before_reset, "at": WRITTEN_AT}
     async with open_sample(folder / "state.db", folder, **options) as runtime:
         await fill(runtime)
+        await settled(runtime, options["model"], options["channel"])
+        (HERE / f"format-{FORMAT_VERSION}.sqlite").unlink(missing_ok=True)
         backup(folder / "state.db", HERE / f"format-{FORMAT_VERSION}.sqlite")
         histories = {
             status.key: [

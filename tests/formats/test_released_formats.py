@@ -1,32 +1,21 @@
 """What a released version stored must open, whole, and its work must go on."""
 
 import json
-import shutil
+import os
+import subprocess
+import sys
 
 import pytest
 import trio
 
+from tests.formats.release import released_gateway
 from tests.formats.sample import HERE, PICTURE, ROUTE, WRITTEN_AT, Model, open_sample
-from tests.support.postgres import postgres_server, postgres_url  # noqa: F401
-from turnkeep.storage.refusals import FORMAT_VERSION
-
-
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
-def version(request):
-    return request.param
-
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def location(request, version, tmp_path):
-    if request.param == "sqlite":
-        return shutil.copy(HERE / f"format-{version}.sqlite", tmp_path / "state.db")
-
-    url = request.getfixturevalue("postgres_url")
-    import psycopg
-
-    with psycopg.connect(url) as connection:
-        connection.execute((HERE / f"format-{version}.sql").read_text())
-    return url
+from tests.formats.stores import execute, format_of, load_sample, rows_of
+from turnkeep.storage import conformance
+from turnkeep.storage.contract import StoreBusy
+from turnkeep.storage.copies import migrate
+from turnkeep.storage.formats import FORMAT_VERSION
+from turnkeep.storage.locations import is_postgres, open_store
 
 
 class Platform:
@@ -42,7 +31,7 @@ class Platform:
         await self.sent.send(reply)
 
 
-async def test_a_stored_sample_opens_whole_and_its_work_goes_on(location, version, tmp_path):
+async def assert_whole_and_working(location, histories, tmp_path):
     model, platform = Model(awake=True), Platform()
     hooked, closed = trio.open_memory_channel(9)
 
@@ -52,7 +41,7 @@ async def test_a_stored_sample_opens_whole_and_its_work_goes_on(location, versio
     options = {"model": model, "channel": platform, "hook": before_reset, "at": WRITTEN_AT + 60}
     async with open_sample(location, tmp_path, **options) as runtime:
         session = runtime.session
-        for key, stored in json.loads((HERE / f"format-{version}.json").read_text()).items():
+        for key, stored in histories.items():
             history = [[message.role, message.text] async for message in session(key).messages()]
             assert history[: len(stored)] == stored
 
@@ -94,3 +83,80 @@ async def test_a_stored_sample_opens_whole_and_its_work_goes_on(location, versio
         summary, *view = [message.text for message in model.requests[-1].messages]
         assert summary.endswith("The gist.")
         assert view == ["kept", "Re: kept", 'This session\'s saved state:\n{"pet":"Tux"}', "now"]
+
+    assert format_of(location) == FORMAT_VERSION
+
+
+def command(folder, *arguments, release=None):
+    """Run the command line, of this tree or of the release."""
+    environment = {"PATH": os.environ["PATH"], "HOME": str(folder), "PYTHONPATH": str(release or "")}
+    program = [sys.executable, "-c", "import sys, turnkeep.cli; sys.exit(turnkeep.cli.main())"]
+    return subprocess.run([*program, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+async def test_a_stored_sample_opens_whole_and_its_work_goes_on(location, version, tmp_path):
+    load_sample(version, location)
+    histories = json.loads((HERE / f"format-{version}.json").read_text())
+    await assert_whole_and_working(location, histories, tmp_path)
+
+
+async def test_the_store_of_a_killed_release_opens_whole_and_its_work_goes_on(release, location, tmp_path):
+    with released_gateway(release, location, tmp_path) as gateway:
+        assert format_of(location) == 1
+
+    # The dead gateway's leases still last, and do not delay the upgrade.
+    async with open_store(location):
+        pass
+    if is_postgres(location):
+        execute(location, "UPDATE turnkeep.leases SET ends = now()")
+
+    await assert_whole_and_working(location, gateway.histories, tmp_path)
+    refused = command(tmp_path, "sessions", "--store", location, release=release)
+    assert f"has format {FORMAT_VERSION}, and this turnkeep reads up to format 1" in refused.stderr
+
+
+async def test_beside_a_released_gateway_readers_work_and_nothing_upgrades(release, location, tmp_path):
+    with released_gateway(release, location, tmp_path) as gateway:
+        with pytest.raises(StoreBusy, match=r"while an older gateway uses it|in use by another gateway"):
+            async with open_store(location):
+                pass
+        with pytest.raises(StoreBusy):
+            migrate(location, tmp_path / "copy.db")
+
+        for arguments, expected in (
+            (["sessions"], "outbox"),
+            (["export", "outbox"], "Re: Deliver this"),
+            (["doctor"], "Every page and entry can be read."),
+            (["backup", "backup.db"], "Copied and verified"),
+        ):
+            finished = command(tmp_path, *arguments, "--store", location)
+            assert expected in finished.stdout, finished.stderr
+
+        assert format_of(location) == 1
+        outcomes = gateway.try_to_write()
+        assert (outcomes["commit"], outcomes["post"], outcomes["renew"]) == (None, 1, [])
+
+    assert "outbox" in command(tmp_path, "sessions", "--store", "backup.db", release=release).stdout
+
+
+async def test_a_released_gateway_that_an_upgrade_cannot_see_is_fenced(release, postgres_url, tmp_path):
+    with released_gateway(release, f"{postgres_url}?application_name=unseen", tmp_path) as gateway:
+        async with open_store(postgres_url) as store:
+            owner = await conformance.own(store, "newer")
+            await owner.commit(rows=[conformance.message(1, kind="unknown")], state='{"unknown": 1}')
+            await owner.release()
+            assert await store.claim("held") is None, "the old gateway may still be working on it"
+
+        def stored():
+            rows = rows_of(postgres_url)
+            # The old gateway may give up its sessions, which changes only the column `owned`.
+            return rows | {"sessions": [row[:3] + row[4:] for row in rows["sessions"]]}
+
+        before = stored()
+        outcomes = gateway.try_to_write()
+
+    assert outcomes.pop("renew") == ["held"]
+    for outcome in outcomes.values():
+        assert f"now has format {FORMAT_VERSION}, and this gateway writes format 1" in outcome
+    assert stored() == before

@@ -8,6 +8,7 @@ import trio
 
 from turnkeep.storage.conformance import message, own
 from turnkeep.storage.contract import StoreError
+from turnkeep.storage.formats import FORMAT_VERSION
 from turnkeep.storage.locations import open_store
 
 
@@ -34,14 +35,14 @@ async def test_gateways_that_start_together_create_one_schema(postgres_url):
         for _ in range(8):
             nursery.start_soon(start)
 
-    assert execute(postgres_url, "SELECT version FROM turnkeep.format") == [(1,)]
+    assert execute(postgres_url, "SELECT version FROM turnkeep.format") == [(FORMAT_VERSION,)]
 
 
 async def test_a_newer_format_is_refused(postgres_url):
     async with open_store(postgres_url):
-        execute(postgres_url, "UPDATE turnkeep.format SET version = 2")
+        execute(postgres_url, "UPDATE turnkeep.format SET version = 99")
 
-    assert "has format 2" in await refusal(postgres_url)
+    assert "has format 99" in await refusal(postgres_url)
 
 
 async def test_a_schema_of_another_program_is_refused_untouched(postgres_url):

@@ -66,8 +66,8 @@ async def test_a_newer_format_is_refused(path, read_only):
     async with open_store(path):
         pass
 
-    execute(path, "PRAGMA user_version = 2")
-    await assert_refused_untouched(path, "has format 2.*Upgrade", read_only=read_only)
+    execute(path, "PRAGMA user_version = 99")
+    await assert_refused_untouched(path, "has format 99.*Upgrade", read_only=read_only)
 
 
 async def test_a_reader_creates_no_store(path):

@@ -1,0 +1,248 @@
+SET statement_timeout = 0;
+SET lock_timeout = 0;
+SET idle_in_transaction_session_timeout = 0;
+SET client_encoding = 'UTF8';
+SET standard_conforming_strings = on;
+SELECT pg_catalog.set_config('search_path', '', false);
+SET check_function_bodies = false;
+SET xmloption = content;
+SET client_min_messages = warning;
+SET row_security = off;
+CREATE SCHEMA turnkeep;
+CREATE FUNCTION turnkeep.begin_write(writer_format integer) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+DECLARE
+    stored_format integer := (SELECT version FROM turnkeep.format);
+BEGIN
+    IF writer_format <> stored_format THEN
+        RAISE 'it now has format %, and this gateway writes format %. Stop this gateway, and upgrade turnkeep.',
+            stored_format, writer_format;
+    END IF;
+    IF current_setting('synchronous_commit') = 'off' THEN
+        SET LOCAL synchronous_commit = on;
+    END IF;
+END $$;
+CREATE FUNCTION turnkeep.claim(wanted bytea, claimant text, seconds double precision, writer_format integer DEFAULT 1) RETURNS TABLE(new_epoch bigint, last_revision bigint, small_state text, has_mail boolean)
+    LANGUAGE plpgsql
+    SET lock_timeout TO '5s'
+    AS $$
+DECLARE
+    next_epoch bigint;
+BEGIN
+    -- Most refusals end here, with no write and no lock that the owner's commits or renewals would wait for.
+    PERFORM FROM turnkeep.leases WHERE key = wanted AND owner <> claimant AND ends > clock_timestamp();
+    IF FOUND THEN
+        RETURN;
+    END IF;
+    PERFORM turnkeep.begin_write(writer_format);
+    INSERT INTO turnkeep.sessions (key)
+    SELECT wanted WHERE NOT EXISTS (SELECT FROM turnkeep.sessions WHERE key = wanted)
+    ON CONFLICT DO NOTHING;
+    SELECT epoch + 1 INTO next_epoch FROM turnkeep.sessions WHERE key = wanted FOR UPDATE;
+    INSERT INTO turnkeep.leases AS lease
+    VALUES (wanted, next_epoch, claimant, clock_timestamp() + make_interval(secs => seconds))
+    ON CONFLICT (key) DO UPDATE SET epoch = excluded.epoch, owner = excluded.owner, ends = excluded.ends
+    WHERE lease.owner = claimant OR lease.ends <= clock_timestamp();
+    IF FOUND THEN
+        RETURN QUERY UPDATE turnkeep.sessions SET epoch = next_epoch, owned = true WHERE key = wanted
+        RETURNING epoch, revision, CASE WHEN octet_length(state) <= 4000 THEN state END, posted > answered;
+    END IF;
+END $$;
+CREATE FUNCTION turnkeep.commit(commits jsonb, writer_format integer DEFAULT 1) RETURNS TABLE(found_epoch bigint, found_revision bigint)
+    LANGUAGE plpgsql
+    SET lock_timeout TO '5s'
+    AS $$
+DECLARE
+    change jsonb;
+    stored record;
+BEGIN
+    PERFORM turnkeep.begin_write(writer_format);
+    FOR change IN SELECT jsonb_array_elements(commits) LOOP
+        SELECT id, CASE WHEN owned THEN epoch END AS epoch, revision INTO stored
+        FROM turnkeep.sessions WHERE key = decode(change->>'key', 'hex') FOR UPDATE;
+        IF stored.epoch = (change->'epoch')::bigint AND stored.revision + 1 = (change->'revision')::bigint THEN
+            PERFORM turnkeep.write(stored.id, change);
+        END IF;
+        RETURN QUERY SELECT stored.epoch, coalesce(stored.revision, 0);
+    END LOOP;
+END $$;
+CREATE FUNCTION turnkeep.post(wanted bytea, content text, writer_format integer DEFAULT 1) RETURNS SETOF bigint
+    LANGUAGE plpgsql
+    SET lock_timeout TO '5s'
+    AS $$
+BEGIN
+    PERFORM turnkeep.begin_write(writer_format);
+    RETURN QUERY
+    WITH counted AS (UPDATE turnkeep.sessions SET posted = posted + 1 WHERE key = wanted RETURNING id, posted)
+    INSERT INTO turnkeep.inbox (session, number, body) SELECT id, posted, content FROM counted RETURNING number;
+END $$;
+CREATE FUNCTION turnkeep.release(wanted bytea, held bigint) RETURNS void
+    LANGUAGE plpgsql
+    SET lock_timeout TO '5s'
+    AS $$
+BEGIN
+    UPDATE turnkeep.sessions SET owned = false WHERE key = wanted AND epoch = held;
+    DELETE FROM turnkeep.leases WHERE key = wanted AND epoch = held;
+END $$;
+CREATE FUNCTION turnkeep.write(target bigint, change jsonb) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+BEGIN
+    UPDATE turnkeep.sessions SET
+        revision = revision + 1,
+        state = change->>'state',
+        wake_at = (change->>'wake_at')::float8,
+        listed = (change->'listed')::boolean,
+        answered = greatest(answered, (change->>'answered')::bigint)
+    WHERE id = target;
+    INSERT INTO turnkeep.log
+    SELECT target, * FROM jsonb_to_recordset(change->'rows')
+    AS (seq bigint, generation bigint, at float8, kind text, body text, terms text[]);
+    IF change ? 'erase_through' THEN
+        DELETE FROM turnkeep.log WHERE session = target AND seq <= (change->'erase_through')::bigint;
+    END IF;
+    IF change ? 'forget_before' THEN
+        DELETE FROM turnkeep.marks WHERE session = target AND at <= (change->>'forget_before')::float8;
+    END IF;
+    IF change ? 'marks' THEN
+        INSERT INTO turnkeep.marks
+        SELECT target, decode(key, 'hex'), (change->>'at')::float8, value FROM jsonb_each_text(change->'marks')
+        ON CONFLICT (session, sha256(name)) DO UPDATE SET at = excluded.at, value = excluded.value;
+    END IF;
+    IF change ? 'answers' THEN
+        DELETE FROM turnkeep.inbox
+        WHERE session = target AND answered_at < date_part('epoch', now()) - (change->'answer_seconds')::float8;
+        UPDATE turnkeep.inbox SET body = '', answer = value, answered_at = date_part('epoch', now())
+        FROM jsonb_each_text(change->'answers') WHERE session = target AND number = key::bigint;
+    END IF;
+END $$;
+SET default_tablespace = '';
+SET default_table_access_method = heap;
+CREATE TABLE turnkeep.format (
+    version integer NOT NULL
+);
+CREATE TABLE turnkeep.inbox (
+    session bigint NOT NULL,
+    number bigint NOT NULL,
+    body text NOT NULL,
+    answer text,
+    answered_at double precision
+);
+CREATE TABLE turnkeep.leases (
+    key bytea NOT NULL,
+    epoch bigint NOT NULL,
+    owner text NOT NULL,
+    ends timestamp with time zone NOT NULL
+)
+WITH (fillfactor='50');
+CREATE TABLE turnkeep.log (
+    session bigint NOT NULL,
+    seq bigint NOT NULL,
+    generation bigint NOT NULL,
+    at double precision NOT NULL,
+    kind text NOT NULL,
+    body text NOT NULL,
+    terms text[] COLLATE pg_catalog."C"
+);
+CREATE TABLE turnkeep.marks (
+    session bigint NOT NULL,
+    name bytea NOT NULL,
+    at double precision NOT NULL,
+    value text NOT NULL
+);
+CREATE TABLE turnkeep.sessions (
+    id bigint NOT NULL,
+    key bytea NOT NULL,
+    epoch bigint DEFAULT 0 NOT NULL,
+    owned boolean DEFAULT false NOT NULL,
+    revision bigint DEFAULT 0 NOT NULL,
+    wake_at double precision,
+    listed boolean DEFAULT false NOT NULL,
+    posted bigint DEFAULT 0 NOT NULL,
+    answered bigint DEFAULT 0 NOT NULL,
+    due_at double precision GENERATED ALWAYS AS (
+CASE
+    WHEN (posted > answered) THEN (0)::double precision
+    ELSE wake_at
+END) STORED,
+    state text
+)
+WITH (fillfactor='70');
+ALTER TABLE turnkeep.sessions ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME turnkeep.sessions_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+INSERT INTO turnkeep.format VALUES (2);
+INSERT INTO turnkeep.log VALUES (1, 1, 1, 1800000000, 'message', '{"role":"user","content":[{"type":"text","text":"An old word: \u0000 \ud800 \u8a9e"},{"type":"image","media_type":"image/png","data":"iVBORw0KGgo="}],"turn":"old","run":"935439ddd67d1716","started":1800000000.0,"sender":"ada"}', '{an,"\\u8a9e",word,old}');
+INSERT INTO turnkeep.log VALUES (1, 2, 1, 1800000000, 'message', '{"role":"assistant","content":[{"type":"thinking","thinking":"Hmm.","signature":"signed"},{"type":"text","text":"Re: An old word: \u0000 \ud800 \u8a9e"}],"turn":"old","run":"935439ddd67d1716","started":1800000000.0,"model":"sample","usage":{"input":10,"output":2},"settles":["old"],"status":"answered"}', '{"\\u8a9e",word,re,old,an}');
+INSERT INTO turnkeep.log VALUES (1, 3, 2, 1800000000, 'opened', '{"reason":"reset"}', NULL);
+INSERT INTO turnkeep.log VALUES (1, 4, 2, 1800000000, 'message', '{"role":"user","content":[{"type":"text","text":"long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long "}],"turn":"5e8b17d33e180191833e61bb","run":"658108d53880be77","started":1800000000.0}', '{long}');
+INSERT INTO turnkeep.log VALUES (1, 5, 2, 1800000000, 'message', '{"role":"assistant","content":[{"type":"thinking","thinking":"Hmm.","signature":"signed"},{"type":"text","text":"Re: long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long "}],"turn":"5e8b17d33e180191833e61bb","run":"658108d53880be77","started":1800000000.0,"model":"sample","usage":{"input":10,"output":2},"settles":["5e8b17d33e180191833e61bb"],"status":"answered"}', '{re,long}');
+INSERT INTO turnkeep.log VALUES (1, 6, 2, 1800000000, 'message', '{"role":"user","content":[{"type":"text","text":"kept"}],"turn":"864137b4e350e0ede63be190","run":"05facabb8cae6fd4","started":1800000000.0}', '{kept}');
+INSERT INTO turnkeep.log VALUES (1, 7, 2, 1800000000, 'message', '{"role":"assistant","content":[{"type":"thinking","thinking":"Hmm.","signature":"signed"},{"type":"text","text":"Re: kept"}],"turn":"864137b4e350e0ede63be190","run":"05facabb8cae6fd4","started":1800000000.0,"model":"sample","usage":{"input":10,"output":2},"settles":["864137b4e350e0ede63be190"],"status":"answered"}', '{re,kept}');
+INSERT INTO turnkeep.log VALUES (1, 8, 2, 1800000000, 'message', '{"role":"user","content":[{"type":"text","text":"/compact"}],"turn":"5d3157c7037ff2180e79341f","hidden":true,"label":"command"}', '{compact}');
+INSERT INTO turnkeep.log VALUES (1, 9, 2, 1800000000, 'compacted', '{"summary":"The gist.","keep_from":6}', NULL);
+INSERT INTO turnkeep.log VALUES (1, 10, 2, 1800000000, 'message', '{"role":"system","content":[{"type":"text","text":"Compacted the context from about 788 to 49 tokens."}],"turn":"5d3157c7037ff2180e79341f","hidden":true,"label":"command","settles":["5d3157c7037ff2180e79341f"],"status":"answered"}', '{about,from,to,788,context,tokens,49,the,compacted}');
+INSERT INTO turnkeep.log VALUES (1, 11, 2, 1800000000, 'message', '{"role":"user","content":[{"type":"text","text":"undone"}],"turn":"f5867631c017f550bf268c57","run":"393ca9a75ed7ed80","started":1800000000.0}', '{undone}');
+INSERT INTO turnkeep.log VALUES (1, 12, 2, 1800000000, 'message', '{"role":"assistant","content":[{"type":"thinking","thinking":"Hmm.","signature":"signed"},{"type":"text","text":"Re: undone"}],"turn":"f5867631c017f550bf268c57","run":"393ca9a75ed7ed80","started":1800000000.0,"model":"sample","usage":{"input":10,"output":2},"settles":["f5867631c017f550bf268c57"],"status":"answered"}', '{re,undone}');
+INSERT INTO turnkeep.log VALUES (1, 13, 2, 1800000000, 'message', '{"role":"user","content":[{"type":"text","text":"/undo"}],"turn":"cb21ab3aed5a47fb0fb3c3bd","hidden":true,"label":"command"}', '{undo}');
+INSERT INTO turnkeep.log VALUES (1, 14, 2, 1800000000, 'undone', '{"run":"393ca9a75ed7ed80"}', NULL);
+INSERT INTO turnkeep.log VALUES (1, 15, 2, 1800000000, 'message', '{"role":"system","content":[{"type":"text","text":"Took back \"undone\". The model no longer sees it; what its tools did stays done."}],"turn":"cb21ab3aed5a47fb0fb3c3bd","hidden":true,"label":"command","settles":["cb21ab3aed5a47fb0fb3c3bd"],"status":"answered"}', '{tools,model,took,undone,longer,did,stays,back,its,what,sees,it,done,no,the}');
+INSERT INTO turnkeep.log VALUES (2, 1, 1, 1800000000, 'message', '{"role":"user","content":[{"type":"text","text":"call exec {\"command\": \"sleep 600\", \"background\": true}"}],"turn":"5ef21fa1c4ffcdfee2cf8dee","run":"5ca1cf45c92c95cf","started":1800000000.0}', '{sleep,background,true,command,exec,600,call}');
+INSERT INTO turnkeep.log VALUES (2, 2, 1, 1800000000, 'message', '{"role":"assistant","content":[{"type":"tool_call","id":"c1","name":"exec","arguments":"{\"command\": \"sleep 600\", \"background\": true}"}],"turn":"5ef21fa1c4ffcdfee2cf8dee","run":"5ca1cf45c92c95cf","started":1800000000.0,"model":"sample"}', '{}');
+INSERT INTO turnkeep.log VALUES (2, 3, 1, 1800000000, 'noted', '{"event":"job_started","text":"command 90d4a7ab10644193: sleep 600","turn":"5ef21fa1c4ffcdfee2cf8dee","run":"5ca1cf45c92c95cf"}', NULL);
+INSERT INTO turnkeep.log VALUES (2, 4, 1, 1800000000, 'message', '{"role":"tool","content":[{"type":"text","text":"{\"job\":\"90d4a7ab10644193\",\"status\":\"started\",\"note\":\"Its result will arrive as a message. Do not poll.\"}"}],"turn":"5ef21fa1c4ffcdfee2cf8dee","run":"5ca1cf45c92c95cf","started":1800000000.0,"call_id":"c1","tool":"exec"}', '{poll,result,as,a,arrive,message,status,its,will,not,note,started,do,job,90d4a7ab10644193}');
+INSERT INTO turnkeep.log VALUES (2, 5, 1, 1800000000, 'message', '{"role":"assistant","content":[{"type":"thinking","thinking":"Hmm.","signature":"signed"},{"type":"text","text":"Re: {\"job\":\"90d4a7ab10644193\",\"status\":\"started\",\"note\":\"Its result will arrive as a message. Do not poll.\"}"}],"turn":"5ef21fa1c4ffcdfee2cf8dee","run":"5ca1cf45c92c95cf","started":1800000000.0,"model":"sample","usage":{"input":10,"output":2},"settles":["5ef21fa1c4ffcdfee2cf8dee"],"status":"answered"}', '{poll,result,as,re,a,arrive,message,status,its,will,not,note,started,do,job,90d4a7ab10644193}');
+INSERT INTO turnkeep.log VALUES (3, 1, 1, 1800000000, 'message', '{"role":"user","content":[{"type":"text","text":"call spawn {\"task\": \"wait\"}"}],"turn":"e3fa12b766d5d37cc7d04d51","run":"856af4165348ab35","started":1800000000.0}', '{spawn,wait,call,task}');
+INSERT INTO turnkeep.log VALUES (3, 2, 1, 1800000000, 'message', '{"role":"assistant","content":[{"type":"tool_call","id":"c1","name":"spawn","arguments":"{\"task\": \"wait\"}"}],"turn":"e3fa12b766d5d37cc7d04d51","run":"856af4165348ab35","started":1800000000.0,"model":"sample"}', '{}');
+INSERT INTO turnkeep.log VALUES (3, 3, 1, 1800000000, 'noted', '{"event":"job_started","text":"subagent d2189c9d0ddd14ce: wait","turn":"e3fa12b766d5d37cc7d04d51","run":"856af4165348ab35"}', NULL);
+INSERT INTO turnkeep.log VALUES (3, 4, 1, 1800000000, 'message', '{"role":"tool","content":[{"type":"text","text":"{\"job\":\"d2189c9d0ddd14ce\",\"status\":\"started\",\"note\":\"Its result will arrive as a message. Do not poll.\"}"}],"turn":"e3fa12b766d5d37cc7d04d51","run":"856af4165348ab35","started":1800000000.0,"call_id":"c1","tool":"spawn"}', '{poll,result,as,d2189c9d0ddd14ce,a,arrive,message,status,its,not,note,started,do,job,will}');
+INSERT INTO turnkeep.log VALUES (3, 5, 1, 1800000000, 'message', '{"role":"assistant","content":[{"type":"thinking","thinking":"Hmm.","signature":"signed"},{"type":"text","text":"Re: {\"job\":\"d2189c9d0ddd14ce\",\"status\":\"started\",\"note\":\"Its result will arrive as a message. Do not poll.\"}"}],"turn":"e3fa12b766d5d37cc7d04d51","run":"856af4165348ab35","started":1800000000.0,"model":"sample","usage":{"input":10,"output":2},"settles":["e3fa12b766d5d37cc7d04d51"],"status":"answered"}', '{poll,result,as,re,d2189c9d0ddd14ce,arrive,a,message,status,its,not,note,started,do,job,will}');
+INSERT INTO turnkeep.log VALUES (4, 1, 1, 1800000000, 'message', '{"role":"user","content":[{"type":"text","text":"wait"}],"turn":"d2189c9d0ddd14ce","run":"f7e9e54808aa8a4e","started":1800000000.0}', '{wait}');
+INSERT INTO turnkeep.log VALUES (5, 1, 1, 1800000000, 'message', '{"role":"user","content":[{"type":"text","text":"Deliver this"}],"turn":"9fb42b90db4ce89d059d49da","run":"f5c8b7bae1c55375","started":1800000000.0}', '{deliver,this}');
+INSERT INTO turnkeep.log VALUES (5, 2, 1, 1800000000, 'message', '{"role":"assistant","content":[{"type":"thinking","thinking":"Hmm.","signature":"signed"},{"type":"text","text":"Re: Deliver this"}],"turn":"9fb42b90db4ce89d059d49da","run":"f5c8b7bae1c55375","started":1800000000.0,"model":"sample","usage":{"input":10,"output":2},"settles":["9fb42b90db4ce89d059d49da"],"status":"answered"}', '{deliver,re,this}');
+INSERT INTO turnkeep.log VALUES (6, 1, 1, 1800000000, 'message', '{"role":"user","content":[{"type":"text","text":"call write {\"path\": \"a.txt\", \"content\": \"hi\"}"}],"turn":"asks","run":"ef6a403141921fbc","started":1800000000.0}', '{a,path,write,txt,content,call,hi}');
+INSERT INTO turnkeep.log VALUES (6, 2, 1, 1800000000, 'message', '{"role":"assistant","content":[{"type":"tool_call","id":"c1","name":"write","arguments":"{\"path\": \"a.txt\", \"content\": \"hi\"}"}],"turn":"asks","run":"ef6a403141921fbc","started":1800000000.0,"model":"sample"}', '{}');
+INSERT INTO turnkeep.log VALUES (6, 3, 1, 1800000000, 'message', '{"role":"system","content":[{"type":"text","text":"The agent asks to use write with:\n```json\n{\"path\": \"a.txt\", \"content\": \"hi\"}\n```\nAnswer within 60 min: /approve fd9148d05f7a4c47 or /deny fd9148d05f7a4c47"}],"turn":"asks","hidden":true,"label":"approval","call_id":"fd9148d05f7a4c47","tool":"write"}', '{to,agent,with,path,use,txt,the,within,hi,json,a,fd9148d05f7a4c47,asks,write,60,min,answer,or,approve,content,deny}');
+INSERT INTO turnkeep.log VALUES (7, 1, 1, 1800000000, 'message', '{"role":"user","content":[{"type":"text","text":"wait"}],"turn":"running","run":"f3d440ce17e7fd08","started":1800000000.0}', '{wait}');
+INSERT INTO turnkeep.log VALUES (7, 2, 1, 1800000000, 'queued', '{"message":{"role":"user","content":[{"type":"text","text":"next"}],"turn":"queued"}}', NULL);
+INSERT INTO turnkeep.marks VALUES (1, '\x67656e65726174696f6e3a31', 1800000000, '[1,2,1800000000.0,0]');
+INSERT INTO turnkeep.marks VALUES (1, '\x726571756573743a4164645363686564756c653a316561313938316362316564373638353264363033393238', 1800000000, '{"id":"c966babbb5738f3a","next_at":1800079200.0}');
+INSERT INTO turnkeep.marks VALUES (1, '\x726571756573743a52657365743a333536396331316139303863373064346264616365333138', 1800000000, '{"generation":2}');
+INSERT INTO turnkeep.marks VALUES (1, '\x726571756573743a53657453746174653a366538646636643939316130313832313039343066646363', 1800000000, '{"saved":true}');
+INSERT INTO turnkeep.marks VALUES (1, '\x7475726e3a356433313537633730333766663231383065373933343166', 1800000000, '[10,"answered"]');
+INSERT INTO turnkeep.marks VALUES (1, '\x7475726e3a356538623137643333653138303139313833336536316262', 1800000000, '[5,"answered"]');
+INSERT INTO turnkeep.marks VALUES (1, '\x7475726e3a383634313337623465333530653065646536336265313930', 1800000000, '[7,"answered"]');
+INSERT INTO turnkeep.marks VALUES (1, '\x7475726e3a636232316162336165643561343766623066623363336264', 1800000000, '[15,"answered"]');
+INSERT INTO turnkeep.marks VALUES (1, '\x7475726e3a663538363736333163303137663535306266323638633537', 1800000000, '[12,"answered"]');
+INSERT INTO turnkeep.marks VALUES (1, '\x7475726e3a6f6c64', 1800000000, '[2,"answered"]');
+INSERT INTO turnkeep.marks VALUES (2, '\x7475726e3a356566323166613163346666636466656532636638646565', 1800000000, '[5,"answered"]');
+INSERT INTO turnkeep.marks VALUES (3, '\x7475726e3a653366613132623736366435643337636337643034643531', 1800000000, '[5,"answered"]');
+INSERT INTO turnkeep.marks VALUES (4, '\x726571756573743a41737369676e3a63353830633663656331346162333561', 1800000000, '{}');
+INSERT INTO turnkeep.marks VALUES (5, '\x7475726e3a396662343262393064623463653839643035396434396461', 1800000000, '[2,"answered"]');
+INSERT INTO turnkeep.sessions VALUES (1, '\x70617374', 1, false, 14, 0, true, 0, 0, DEFAULT, '{"seq":15,"tickets":12,"updated":1800000000.0,"alarm":1800079200.0,"generation":2,"first_seq":3,"view_from":6,"first_turn_at":1800000000.0,"active_at":1800000000.0,"undoable":[6],"schedules":[{"id":"c966babbb5738f3a","message":"Good morning","next_at":1800079200.0,"cron":"0 7 * * *","timezone":"Europe/Oslo"}],"hooks":[{"id":"3a01edb04a597f46","event":"before_reset","name":"sample.before_reset","generation":1,"first_seq":1,"last_seq":2,"reason":"reset","ticket":4,"attempts":1}],"value":"{\"pet\":\"Tux\"}","oldest_ended":1800000000.0}');
+INSERT INTO turnkeep.sessions VALUES (2, '\x6a6f62', 1, false, 4, 0, true, 0, 0, DEFAULT, '{"seq":5,"tickets":5,"updated":1800000000.0,"alarm":1800003600.0,"first_turn_at":1800000000.0,"active_at":1800000000.0,"undoable":[1],"jobs":[{"id":"90d4a7ab10644193","kind":"command","task":"sleep 600","origin":{"turn":"5ef21fa1c4ffcdfee2cf8dee","request":"call exec {\"command\": \"sleep 600\", \"background\": true}","run":"5ca1cf45c92c95cf","generation":1},"started":1800000000.0,"deadline":1800003600.0,"ticket":5}]}');
+INSERT INTO turnkeep.sessions VALUES (3, '\x706172656e74', 1, false, 5, 1800003600, true, 0, 0, DEFAULT, '{"seq":5,"tickets":6,"updated":1800000000.0,"alarm":1800003600.0,"first_turn_at":1800000000.0,"active_at":1800000000.0,"undoable":[1],"jobs":[{"id":"d2189c9d0ddd14ce","kind":"subagent","task":"wait","origin":{"turn":"e3fa12b766d5d37cc7d04d51","request":"call spawn {\"task\": \"wait\"}","run":"856af4165348ab35","generation":1},"started":1800000000.0,"deadline":1800003600.0,"child":"parent:subagent:1"}],"children":1}');
+INSERT INTO turnkeep.sessions VALUES (4, '\x706172656e743a7375626167656e743a31', 1, false, 1, 0, true, 0, 0, DEFAULT, '{"seq":1,"tickets":2,"updated":1800000000.0,"alarm":1800000600.0,"first_turn_at":1800000000.0,"active_at":1800000000.0,"undoable":[1],"run":{"id":"f7e9e54808aa8a4e","turns":[{"id":"d2189c9d0ddd14ce","at":1800000000.0,"preview":"wait"}],"first_seq":1,"ticket":2,"since":1800000000.0,"clock_started":1800000000.0},"parent":{"key":"parent","job":"d2189c9d0ddd14ce","depth":1}}');
+INSERT INTO turnkeep.sessions VALUES (5, '\x6f7574626f78', 1, false, 3, 0, true, 0, 0, DEFAULT, '{"seq":2,"tickets":3,"updated":1800000000.0,"first_turn_at":1800000000.0,"active_at":1800000000.0,"undoable":[1],"route":{"channel":"sample","address":"chat-1"},"outbox":[{"seq":2,"route":{"channel":"sample","address":"chat-1","reply_to":"17"},"at":1800000000.0,"ticket":3,"progress":"part 1"}]}');
+INSERT INTO turnkeep.sessions VALUES (6, '\x617070726f76616c', 1, false, 2, 1800003600, true, 0, 0, DEFAULT, '{"seq":3,"tickets":2,"updated":1800000000.0,"alarm":1800003600.0,"first_turn_at":1800000000.0,"active_at":1800000000.0,"undoable":[1],"run":{"id":"ef6a403141921fbc","turns":[{"id":"asks","at":1800000000.0,"preview":"call write {\"path\": \"a.txt\", \"content\": \"hi\"}"}],"first_seq":1,"since":1800000000.0,"calls":[{"id":"fd9148d05f7a4c47","provider_id":"c1","tool":"write","arguments":"{\"path\": \"a.txt\", \"content\": \"hi\"}","since":1800000000.0,"approval_expires":1800003600.0}],"steps":1}}');
+INSERT INTO turnkeep.sessions VALUES (7, '\x6f70656e', 1, false, 2, 0, true, 0, 0, DEFAULT, '{"seq":2,"tickets":2,"updated":1800000000.0,"alarm":1800000600.0,"first_turn_at":1800000000.0,"active_at":1800000000.0,"undoable":[1],"run":{"id":"f3d440ce17e7fd08","turns":[{"id":"running","at":1800000000.0,"preview":"wait"}],"first_seq":1,"ticket":2,"since":1800000000.0,"clock_started":1800000000.0},"queue":[{"id":"queued","at":1800000000.0,"preview":"next","seq":2}]}');
+SELECT pg_catalog.setval('turnkeep.sessions_id_seq', 7, true);
+ALTER TABLE ONLY turnkeep.inbox
+    ADD CONSTRAINT inbox_pkey PRIMARY KEY (session, number);
+ALTER TABLE ONLY turnkeep.leases
+    ADD CONSTRAINT leases_pkey PRIMARY KEY (key);
+ALTER TABLE ONLY turnkeep.log
+    ADD CONSTRAINT log_pkey PRIMARY KEY (session, seq);
+ALTER TABLE ONLY turnkeep.sessions
+    ADD CONSTRAINT sessions_key_key UNIQUE (key);
+ALTER TABLE ONLY turnkeep.sessions
+    ADD CONSTRAINT sessions_pkey PRIMARY KEY (id);
+CREATE INDEX log_terms ON turnkeep.log USING gin (terms) WHERE (terms IS NOT NULL);
+CREATE UNIQUE INDEX marks_name ON turnkeep.marks USING btree (session, sha256(name));
+CREATE INDEX sessions_due ON turnkeep.sessions USING btree (due_at) WHERE (due_at IS NOT NULL);
