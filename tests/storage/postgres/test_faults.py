@@ -11,6 +11,7 @@ import trio
 from turnkeep.storage.conformance import eventually, message, own
 from turnkeep.storage.contract import Fenced, OutcomeUnknown, StoreUnavailable
 from turnkeep.storage.locations import open_store
+from turnkeep.storage.postgres.scratch import scratch_postgres
 
 
 class Proxy:
@@ -142,9 +143,16 @@ async def test_renewals_pass_commits_and_claims_that_are_stuck(postgres_url):
             assert await store.renew({"chat": owner.epoch}) == []
 
 
-async def test_work_and_broadcasts_resume_after_the_database_crashes(postgres_server, postgres_url, nursery):
+@pytest.fixture
+def own_server(postgres_server):
+    """Recovery flushes every database, and the shared server has one for each test so far."""
+    with scratch_postgres() as server:
+        yield server
+
+
+async def test_work_and_broadcasts_resume_after_the_database_crashes(own_server, nursery):
     heard = []
-    async with open_store(postgres_url) as store, open_store(postgres_url) as other:
+    async with open_store(own_server.url) as store, open_store(own_server.url) as other:
 
         async def is_heard(payload):
             await store.broadcast(payload)
@@ -155,12 +163,12 @@ async def test_work_and_broadcasts_resume_after_the_database_crashes(postgres_se
         owner = await own(store)
         await owner.commit(rows=[message(1)])
 
-        await trio.to_thread.run_sync(postgres_server.stop)
+        await trio.to_thread.run_sync(own_server.stop)
         try:
             with pytest.raises(StoreUnavailable) as refusal:
                 await owner.commit(rows=[message(2)])
         finally:
-            await trio.to_thread.run_sync(postgres_server.start)
+            await trio.to_thread.run_sync(own_server.start)
 
         assert refusal.type is StoreUnavailable
         await owner.commit(rows=[message(2)])
