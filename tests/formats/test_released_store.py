@@ -39,6 +39,8 @@ class TestReleasedStore(StoreConformance):
 
 
 async def test_a_runtime_runs_on_it(own_store, tmp_path):
-    async with turnkeep.open_runtime(model=Model(awake=True), store=own_store(), workspace=tmp_path) as runtime:
+    async with turnkeep.open_runtime(
+        model=Model(awake=True), store=own_store(), workspace=tmp_path
+    ) as runtime:
         turn = await runtime.session("chat").send("hello")
         assert (await turn.wait()).text == "Re: hello"
