@@ -16,7 +16,7 @@ from attrs import frozen
 from jsonschema import Draft202012Validator, FormatChecker  # type: ignore[import-untyped]
 
 from turnkeep.actors.limits import JSON_DEPTH
-from turnkeep.storage.nesting import nests_deeper
+from turnkeep.storage.depth import nests_deeper
 
 Schema = dict[str, Any]
 

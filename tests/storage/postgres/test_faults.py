@@ -176,14 +176,14 @@ async def test_work_and_broadcasts_resume_after_the_database_crashes(own_server,
         await eventually(lambda: is_heard("after"))
 
 
-async def test_a_commit_is_durable_on_a_server_that_prefers_speed(postgres_server, postgres_url):
-    hasty = f"{postgres_url}?options=-csynchronous_commit%3Doff"
+async def test_a_commit_is_durable_on_a_server_that_prefers_speed(own_server):
+    hasty = f"{own_server.url}?options=-csynchronous_commit%3Doff"
     async with open_store(hasty) as store:
         owner = await own(store)
         for seq in range(1, 21):
             await owner.commit(rows=[message(seq)])
 
-        await trio.to_thread.run_sync(postgres_server.restart)
+        await trio.to_thread.run_sync(own_server.restart)
         assert len(await store.read("chat", limit=99)) == 20
 
 
