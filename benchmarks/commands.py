@@ -10,9 +10,9 @@ from pathlib import Path
 
 import trio
 
-from turnkeep.actors.processes.commands import open_commands
-from turnkeep.actors.secrets import Secrets
-from turnkeep.actors.tools.contract import Commands
+from turnkeep.actors.contracts.secrets import Secrets
+from turnkeep.actors.contracts.tool import Commands
+from turnkeep.actors.processes.shell import open_commands
 
 STARTS = 200
 FLOOD_BYTES = 10**9

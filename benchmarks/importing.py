@@ -19,7 +19,7 @@ import trio
 
 import turnkeep
 from tests.support.transcripts import conversation, stubbed, transcript
-from turnkeep.actors.transfer import export, import_transcript
+from turnkeep.actors.transcripts import export, import_transcript
 
 WORDS = "The quick brown fox jumps over the lazy dog, and the build is green again. " * 4
 NEIGHBOUR_MESSAGES = 17_000

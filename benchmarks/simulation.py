@@ -14,9 +14,9 @@ from functools import partial
 
 import trio
 
-from turnkeep.actors.harness.seeding import run_seeded
-from turnkeep.actors.harness.simulation.chance import plan_for
-from turnkeep.actors.harness.simulation.playing import play
+from turnkeep.actors.harness.seeds import run_seeded
+from turnkeep.actors.harness.simulation.generator import plan_for
+from turnkeep.actors.harness.simulation.runner import play
 from turnkeep.testing import Harness, call, open_harness
 
 TARGET_TURNS_A_SECOND = 2_000

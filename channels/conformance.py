@@ -12,15 +12,16 @@ import pytest
 import trio
 from attrs import Factory, define
 
+from turnkeep.actors.api.agent import make_agent
+from turnkeep.actors.api.channel import Channel
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.actors.api.starting import start_runtime
-from turnkeep.actors.channel import Channel, Reply
-from turnkeep.actors.conversation import Text
-from turnkeep.actors.models.contract import ModelReply, ModelRequest
-from turnkeep.actors.processes.commands import open_commands
-from turnkeep.actors.recipe import make_agent
-from turnkeep.actors.secrets import Secrets
-from turnkeep.actors.settings import Settings
+from turnkeep.actors.api.startup import start_runtime
+from turnkeep.actors.contracts.messages import Text
+from turnkeep.actors.contracts.model import ModelReply, ModelRequest
+from turnkeep.actors.contracts.replies import Reply
+from turnkeep.actors.contracts.secrets import Secrets
+from turnkeep.actors.contracts.settings import Settings
+from turnkeep.actors.processes.shell import open_commands
 from turnkeep.storage.contract import StoreUnavailable
 from turnkeep.storage.memory import MemoryStore
 

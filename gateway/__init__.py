@@ -7,19 +7,20 @@ The names here are the public interface, with those of `turnkeep.aio`, `turnkeep
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from turnkeep.actors.channel import Channel, DeliveryDelayed, DeliveryRefused, Reply, Route
-from turnkeep.actors.conversation import File, Image, Message, Text, Thinking, ToolCall, Usage
-from turnkeep.actors.feed import Delta, ToolOutput
-from turnkeep.actors.models.contract import Model, ModelError, ModelReply, ModelRequest
-from turnkeep.actors.refusal import Refused
-from turnkeep.actors.settings import Settings
-from turnkeep.actors.tools.contract import ToolContext, ToolError
+from turnkeep.actors.contracts.messages import File, Image, Message, Text, Thinking, ToolCall, Usage
+from turnkeep.actors.contracts.model import Model, ModelError, ModelReply, ModelRequest
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.replies import DeliveryDelayed, DeliveryRefused, Reply, Route
+from turnkeep.actors.contracts.settings import Settings
+from turnkeep.actors.contracts.streams import Delta, ToolOutput
+from turnkeep.actors.contracts.tool import ToolContext, ToolError
 from turnkeep.actors.tools.function import tool
 from turnkeep.storage.contract import StoreError
 
 # These bring in the whole runtime, which a client, a plugin or a module of tools does not need.
 _ON_FIRST_USE = {
     "McpServer": "turnkeep.actors.tools.mcp",
+    "Channel": "turnkeep.actors.api.channel",
     "Outcome": "turnkeep.actors.api.turn",
     "Runtime": "turnkeep.actors.api.runtime",
     "Session": "turnkeep.actors.api.session",
@@ -29,6 +30,7 @@ _ON_FIRST_USE = {
 }
 
 if TYPE_CHECKING:
+    from turnkeep.actors.api.channel import Channel
     from turnkeep.actors.api.runtime import Runtime
     from turnkeep.actors.api.session import Session
     from turnkeep.actors.api.turn import Outcome, Turn

@@ -7,19 +7,19 @@ from typing import NoReturn
 
 from attrs import evolve
 
-from turnkeep.actors.agent import Agent
+from turnkeep.actors.api.agent import known_names
+from turnkeep.actors.api.channel import Channel
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.actors.api.starting import read_only_runtime, start_runtime
-from turnkeep.actors.channel import Channel
+from turnkeep.actors.api.startup import read_only_runtime, start_runtime
+from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.tool import Tool
+from turnkeep.actors.contracts.workspaces import OUTPUT_FOLDER
 from turnkeep.actors.models.choice import warn_of_too_many_tools
-from turnkeep.actors.processes.commands import ShellCommands, open_commands
-from turnkeep.actors.recipe import known_names
-from turnkeep.actors.refusal import Refused
-from turnkeep.actors.tools.contract import Tool
+from turnkeep.actors.processes.shell import ShellCommands, open_commands
 from turnkeep.actors.tools.mcp import McpServer, McpSetupError, open_mcp
 from turnkeep.actors.tools.mcp.settings import prepared
-from turnkeep.actors.tools.policy import PolicyAudit
-from turnkeep.actors.workspaces import OUTPUT_FOLDER
+from turnkeep.actors.tools.policy_audit import PolicyAudit
 from turnkeep.channels.control.settings import ControlSettings
 from turnkeep.config.agents import make_agents
 from turnkeep.config.mistakes import ConfigError
@@ -83,6 +83,7 @@ class Assembly:
                 max_model_calls=tables.gateway.max_model_calls,
                 drain=tables.gateway.drain,
                 resume=self._serving,
+                without_models=config.stand_in is not None,
             ) as runtime,
             self._tracing(runtime),
         ):

@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager
 
 from attrs import field, frozen
 
-from turnkeep.actors.background import background
-from turnkeep.actors.conversation import File, Image
-from turnkeep.actors.settings import QueueMode
+from turnkeep.actors.contracts.messages import File, Image
+from turnkeep.actors.contracts.settings import QueueMode
+from turnkeep.actors.kernel.nurseries import background
 from turnkeep.channels.control.calling import Caller
 from turnkeep.channels.control.following import Follower
 from turnkeep.channels.control.link import Address

@@ -11,19 +11,19 @@ from typing import Any
 
 from attrs import evolve
 
+from turnkeep.actors.api.agent import DEFAULT_BUILTINS, known_names, make_agent
+from turnkeep.actors.api.channel import Channel
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.actors.api.starting import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE, start_runtime
-from turnkeep.actors.channel import Channel
+from turnkeep.actors.api.startup import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE, start_runtime
+from turnkeep.actors.contracts.model import Model
+from turnkeep.actors.contracts.secrets import Secrets, passwords_in
+from turnkeep.actors.contracts.settings import Settings
+from turnkeep.actors.contracts.tool import Policy, Tool
+from turnkeep.actors.contracts.workspaces import OUTPUT_FOLDER
 from turnkeep.actors.models.choice import choose_model, keys_of, warn_of_too_many_tools
-from turnkeep.actors.models.contract import Model
-from turnkeep.actors.processes.commands import open_commands
-from turnkeep.actors.recipe import DEFAULT_BUILTINS, known_names, make_agent
-from turnkeep.actors.secrets import Secrets, passwords_in
-from turnkeep.actors.settings import Settings
-from turnkeep.actors.tools.contract import Policy, Tool
+from turnkeep.actors.processes.shell import open_commands
 from turnkeep.actors.tools.mcp import McpServer, open_mcp
-from turnkeep.actors.tools.policy import PolicyAudit
-from turnkeep.actors.workspaces import OUTPUT_FOLDER
+from turnkeep.actors.tools.policy_audit import PolicyAudit
 from turnkeep.plugins.loading import load_plugin
 from turnkeep.storage.contract import Store
 from turnkeep.storage.locations import MEMORY, Location, is_postgres, open_store

@@ -1,5 +1,5 @@
 """Import and export of pi and OpenClaw transcripts, for a program that embeds the runtime."""
 
-from turnkeep.actors.transfer import ImportReport, export, import_sessions, import_transcript
+from turnkeep.actors.transcripts import ImportReport, export, import_sessions, import_transcript
 
 __all__ = ["ImportReport", "export", "import_sessions", "import_transcript"]

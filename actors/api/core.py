@@ -1,20 +1,24 @@
-"""What a `Runtime` and its sessions share, and what turnkeep's own packages reach through `core_of`."""
+"""What a `Runtime` and its sessions share, and what turnkeep's own channels and commands build on."""
 
-from collections.abc import Callable
-from typing import Protocol
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Protocol, cast
 
-from attrs import frozen
+from attrs import Factory, frozen
 
-from turnkeep.actors.agent import Agent
-from turnkeep.actors.api import checks
-from turnkeep.actors.feed import Feed
-from turnkeep.actors.journal import Journal
-from turnkeep.actors.refusal import Refused
-from turnkeep.actors.secrets import Secrets
-from turnkeep.actors.session.requests import Answer, Asked, Request
+from turnkeep.actors.context.journal import Journal
+from turnkeep.actors.contracts import checks
+from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.secrets import Secrets
+from turnkeep.actors.contracts.tool import Commands
+from turnkeep.actors.effects.feed import Feed
+from turnkeep.actors.effects.health import Health
+from turnkeep.actors.effects.scope import Committed
+from turnkeep.actors.kernel.behaviour import Answer, AnyAnswer, KeyedRequest, Request
+from turnkeep.actors.kernel.supervisor import Supervisor
 from turnkeep.actors.session.state import State
-from turnkeep.actors.supervision.supervisor import Supervisor
-from turnkeep.actors.tools.contract import Commands
 
 
 @frozen(kw_only=True)
@@ -24,26 +28,45 @@ class Core:
     commands: Commands
     secrets: Secrets
     agent_for: Callable[[str], Agent]
-    supervisor: Supervisor | None
+    health: Health = Factory(Health)
+    observers: list[Callable[[Committed], None]] = Factory(list)
+
+    supervisor: Supervisor[State] | None = None
     """None if the store is only read."""
     poll: float
     """How often to look in the store for what another process has written. Infinite if none can."""
 
-    async def ask(self, key: str, request: Request, id: str | None = None) -> Answer:
+    async def ask(self, key: str, request: Request[AnyAnswer], id: str | None = None) -> AnyAnswer:
         request_id, fresh = checks.request_id(id)
-        return await self.writer().ask(key, Asked(request_id, request, fresh))
+        return cast(AnyAnswer, await self.ask_keyed(key, KeyedRequest(request_id, request, fresh)))
 
-    def writer(self) -> Supervisor:
+    async def ask_keyed(self, key: str, keyed: KeyedRequest) -> Answer:
+        return await self.writer().ask(key, keyed)
+
+    def writer(self) -> Supervisor[State]:
         if self.supervisor is None:
             raise Refused("This store was opened for reading only.", "forbidden")
         return self.supervisor
 
     async def state(self, key: str) -> State:
         """The last committed state. A live actor's is trusted only where no other gateway can have it."""
-        supervisor = self.supervisor
-        if supervisor and supervisor.host.store.lease is None and (state := supervisor.live_state(key)):
+        if self.supervisor and self.poll == math.inf and (state := self.supervisor.live_state(key)):
             return state
         return await self.journal.state(key)
+
+    def live_states(self) -> list[State]:
+        """Of the sessions that have an actor in this gateway."""
+        supervisor = self.writer()
+        return [state for key in supervisor.active_keys() if (state := supervisor.live_state(key))]
+
+    @contextmanager
+    def observing(self, observe: Callable[[Committed], None]) -> Iterator[None]:
+        """Call a function after each commit in this gateway."""
+        self.observers.append(observe)
+        try:
+            yield
+        finally:
+            self.observers.remove(observe)
 
 
 class _HasCore(Protocol):

@@ -4,11 +4,10 @@ from contextlib import AbstractAsyncContextManager
 
 from attrs import frozen
 
-from turnkeep.actors import limits
-from turnkeep.actors.api import checks
 from turnkeep.actors.api.core import Core
 from turnkeep.actors.api.session import Session
-from turnkeep.actors.conversation import Message
+from turnkeep.actors.contracts import checks, limits
+from turnkeep.actors.contracts.messages import Message
 from turnkeep.actors.session.status import SessionStatus, status_of
 
 
@@ -54,5 +53,4 @@ class Runtime:
 
         If the gateway loses touch with the store, the block is cancelled and ends without an error.
         """
-        supervisor = self._core.writer()
-        return supervisor.leases.exclusive(checks.LEASE_PREFIX + name, supervisor.host.timing.poll)
+        return self._core.writer().locks.exclusive(checks.LEASE_PREFIX + name)

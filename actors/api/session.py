@@ -7,22 +7,29 @@ from typing import Any, Literal, get_args
 
 from attrs import frozen
 
-from turnkeep.actors import limits
-from turnkeep.actors.api import checks
 from turnkeep.actors.api.core import Core
-from turnkeep.actors.api.forking import fork
+from turnkeep.actors.api.fork import fork
 from turnkeep.actors.api.turn import Outcome, Turn
-from turnkeep.actors.api.watching import Watcher
-from turnkeep.actors.channel import Route
-from turnkeep.actors.conversation import File, Image, Message, Text
-from turnkeep.actors.journal import erased_through
-from turnkeep.actors.refusal import Refused
-from turnkeep.actors.session import requests
-from turnkeep.actors.session.entries import JobEnded
-from turnkeep.actors.session.requests import Asked, Decision, Missed
+from turnkeep.actors.api.watcher import Watcher
+from turnkeep.actors.context.journal import erased_through
+from turnkeep.actors.contracts import checks, limits
+from turnkeep.actors.contracts.approvals import Decision
+from turnkeep.actors.contracts.entries import JobEnded
+from turnkeep.actors.contracts.messages import File, Image, Message, Text
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.replies import Route
+from turnkeep.actors.contracts.settings import QUEUE_MODES, QueueMode
+from turnkeep.actors.contracts.tool import OutputPage
+from turnkeep.actors.kernel.behaviour import KeyedRequest
+from turnkeep.actors.session.aborts import Abort
+from turnkeep.actors.session.approvals import Resolve
+from turnkeep.actors.session.history_edits import Inject
+from turnkeep.actors.session.intake import Send
+from turnkeep.actors.session.jobs import KillJob
+from turnkeep.actors.session.resets import Reset
+from turnkeep.actors.session.saved_values import SetNote, SetState
+from turnkeep.actors.session.schedules import AddSchedule, Missed, RemoveSchedule
 from turnkeep.actors.session.status import JobInfo, SessionStatus, job_info, status_of
-from turnkeep.actors.settings import QUEUE_MODES, QueueMode
-from turnkeep.actors.tools.contract import OutputPage
 
 ENDED_JOBS_LISTED = 50
 OUTPUT_PAGE = 64 * 1024
@@ -88,11 +95,11 @@ class Session:
         scrub = self._core.secrets.scrub
         content = (Text(scrub(text)), *attachments) if text.strip() else tuple(attachments)
         quote = scrub(quote)[: limits.QUOTE_CHARACTERS]
-        request = requests.Send(content, sender, quote, queue, route, bool(privileged), hold)
+        request = Send(content, sender, quote, queue, route, bool(privileged), hold)
 
         turn_id, fresh = checks.request_id(id)
-        answer = await self._core.writer().ask(self.key, Asked(turn_id, request, fresh))
-        return Turn(self._core, self.key, turn_id, answer["duplicate"] and not fresh)
+        answer = await self._core.ask_keyed(self.key, KeyedRequest(turn_id, request, fresh))
+        return Turn(self._core, self.key, turn_id, bool(answer["duplicate"]) and not fresh)
 
     def turn(self, id: str) -> Turn:
         """A turn that was accepted earlier, perhaps by another process."""
@@ -101,13 +108,13 @@ class Session:
     async def abort(self, turn_id: str | None = None, *, id: str | None = None) -> bool:
         """Stop one turn, or the run and all that waits. Returns whether there was anything to stop."""
         checks.kind(turn_id, "The turn's id", str | None)
-        return bool((await self._ask(requests.Abort(turn_id), id))["aborted"])
+        return (await self._core.ask(self.key, Abort(turn_id), id))["aborted"]
 
     async def inject(self, text: str, *, label: str = "note", id: str | None = None) -> int:
         """Add a system message, which starts no run. Returns its `seq`."""
         checks.text(text, "The message", limits.TEXT_CHARACTERS, empty=False)
         checks.text(label, "The label", limits.NAME_CHARACTERS, empty=False)
-        return int((await self._ask(requests.Inject(self._core.secrets.scrub(text), label), id))["seq"])
+        return (await self._core.ask(self.key, Inject(self._core.secrets.scrub(text), label), id))["seq"]
 
     async def history(
         self, *, limit: int = 200, before: int | None = None, generation: int | None = None
@@ -150,11 +157,11 @@ class Session:
     async def reset(self, reason: Literal["new", "reset"] = "reset", *, id: str | None = None) -> int:
         """Start a new generation, and return its number. The old one stays readable."""
         checks.one_of(reason, "The reason", ("new", "reset"))
-        return int((await self._ask(requests.Reset(reason), id))["generation"])
+        return (await self._core.ask(self.key, Reset(reason), id))["generation"]
 
     async def delete(self, *, id: str | None = None) -> None:
         """End all work, and erase the history once its hooks have run. The workspace stays."""
-        await self._ask(requests.Reset("deleted"), id)
+        await self._core.ask(self.key, Reset("deleted"), id)
 
     async def compact(self, *, id: str | None = None) -> Outcome:
         """Do what `/compact` does, and wait for it."""
@@ -172,7 +179,7 @@ class Session:
         return json.loads((await self._core.state(self.key)).value)
 
     async def set_state(self, value: object, *, id: str | None = None) -> None:
-        await self._ask(requests.SetState(checks.state_json(value, self._core.secrets)), id)
+        await self._core.ask(self.key, SetState(checks.state_json(value, self._core.secrets)), id)
 
     async def get_note(self, name: str) -> str:
         """A short text that a channel keeps with the session, or "". The model never sees it."""
@@ -181,7 +188,9 @@ class Session:
 
     async def set_note(self, name: str, value: str, *, id: str | None = None) -> None:
         checks.text(name, "The name", limits.ID_CHARACTERS, empty=False)
-        await self._ask(requests.SetNote(name, checks.text(value, "The note", limits.NAME_CHARACTERS)), id)
+        await self._core.ask(
+            self.key, SetNote(name, checks.text(value, "The note", limits.NAME_CHARACTERS)), id
+        )
 
     async def resolve(
         self, approval_id: str, decision: Decision, *, by: str = "", id: str | None = None
@@ -189,8 +198,8 @@ class Session:
         """Answer a pending approval. Only the first answer counts; later ones are refused."""
         checks.text(approval_id, "The approval's id", limits.ID_CHARACTERS, empty=False)
         checks.one_of(decision, "The decision", get_args(Decision))
-        await self._ask(
-            requests.Resolve(approval_id, decision, checks.text(by, "by", limits.NAME_CHARACTERS)), id
+        await self._core.ask(
+            self.key, Resolve(approval_id, decision, checks.text(by, "by", limits.NAME_CHARACTERS)), id
         )
 
     async def jobs(self) -> list[JobInfo]:
@@ -221,8 +230,8 @@ class Session:
         return OutputPage(text[offset : offset + limit], min(offset + limit, len(text)), len(text))
 
     async def kill_job(self, job_id: str, *, id: str | None = None) -> None:
-        await self._ask(
-            requests.KillJob(checks.text(job_id, "The job's id", limits.ID_CHARACTERS, empty=False)), id
+        await self._core.ask(
+            self.key, KillJob(checks.text(job_id, "The job's id", limits.ID_CHARACTERS, empty=False)), id
         )
 
     async def schedule(
@@ -245,12 +254,9 @@ class Session:
         checks.kind(every, "`every`", float | None)
         checks.kind(cron, "`cron`", str | None)
         checks.kind(timezone, "The time zone", str | None)
-        request = requests.AddSchedule(message, at, every, cron, timezone, missed)
-        return str((await self._ask(request, id))["id"])
+        request = AddSchedule(message, at, every, cron, timezone, missed)
+        return (await self._core.ask(self.key, request, id))["id"]
 
     async def unschedule(self, schedule_id: str, *, id: str | None = None) -> None:
         checks.text(schedule_id, "The schedule's id", limits.ID_CHARACTERS, empty=False)
-        await self._ask(requests.RemoveSchedule(schedule_id), id)
-
-    async def _ask(self, request: requests.Request, id: str | None) -> requests.Answer:
-        return await self._core.ask(self.key, request, id)
+        await self._core.ask(self.key, RemoveSchedule(schedule_id), id)

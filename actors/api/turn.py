@@ -7,10 +7,10 @@ import trio
 from attrs import field, frozen
 
 from turnkeep.actors.api.core import Core
-from turnkeep.actors.conversation import Message, Status
-from turnkeep.actors.journal import erased_through
-from turnkeep.actors.limits import STORE_RETRY_SECONDS
-from turnkeep.actors.refusal import Refused
+from turnkeep.actors.context.journal import erased_through
+from turnkeep.actors.contracts.limits import STORE_RETRY_SECONDS
+from turnkeep.actors.contracts.messages import Message, Status
+from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.storage.contract import StoreUnavailable
 
 ERASED = "This turn has been erased, by a delete or by the retention rule."

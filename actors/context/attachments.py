@@ -3,8 +3,8 @@
 import mimetypes
 import re
 
-from turnkeep.actors.conversation import File, Image, Message, Text
-from turnkeep.actors.workspaces import folder_name
+from turnkeep.actors.contracts.messages import File, Image, Message, Text
+from turnkeep.actors.contracts.workspaces import folder_name
 
 FOLDER = "attachments"
 

@@ -1,7 +1,7 @@
 """How much of the context window is left for messages, once instructions and tools have had theirs."""
 
 from turnkeep.actors.context.excerpts import text_tokens
-from turnkeep.actors.models.contract import ToolSpec
+from turnkeep.actors.contracts.model import ToolSpec
 
 COMPACT_AT = 0.7
 """The share of that room at which compaction starts."""

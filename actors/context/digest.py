@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from turnkeep.actors.context.excerpts import cut
 from turnkeep.actors.context.view import SUMMARY_HEADING
-from turnkeep.actors.conversation import Message
+from turnkeep.actors.contracts.messages import Message
+from turnkeep.actors.contracts.text import cut
 
 LINE_CHARACTERS = 2_000
 LOOKED_BACK = 200

@@ -4,7 +4,8 @@ import json
 
 from attrs import evolve
 
-from turnkeep.actors.conversation import Block, File, Image, Message, Text, Thinking, ToolCall
+from turnkeep.actors.contracts.messages import Block, File, Image, Message, Text, Thinking, ToolCall
+from turnkeep.actors.contracts.text import cut
 
 CHARACTERS_IN_A_TOKEN = 4
 MESSAGE_TOKENS = 8
@@ -36,17 +37,6 @@ def _block_tokens(block: Block) -> int:
             return IMAGE_TOKENS
         case File():
             return min(len(block.data) // BASE64_IN_A_DOCUMENT_TOKEN, MOST_DOCUMENT_TOKENS)
-
-
-def cut(text: str, limit: int, advice: str = "") -> str:
-    """The head and the tail of a text that is longer than `limit`, around a line that says so."""
-    if len(text) <= limit:
-        return text
-
-    head, tail = limit * 3 // 4, limit // 4
-    gap = f"\n[{len(text) - head - tail:,} characters left out.{advice}]\n"
-    shorter = text[:head] + gap + text[len(text) - tail :]
-    return shorter if len(shorter) < len(text) else text
 
 
 def excerpt(message: Message, limit: int, *, attachments: bool = True) -> Message:

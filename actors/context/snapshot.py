@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import overload
 
-from turnkeep.actors.conversation import Message
+from turnkeep.actors.contracts.messages import Message
 
 
 class Snapshot(Sequence[Message]):

@@ -7,12 +7,12 @@ run goes before that run, and never between a call and its result.
 from collections.abc import Sequence
 from copy import copy
 
-from turnkeep.actors import limits
 from turnkeep.actors.context.attachments import attachments_of, note_on
 from turnkeep.actors.context.excerpts import CHARACTERS_IN_A_TOKEN, excerpt, placeholder, tokens_in
 from turnkeep.actors.context.snapshot import Snapshot
-from turnkeep.actors.conversation import Entry, Message, Text
-from turnkeep.actors.session.entries import Compacted, Edit, Opened, Trimmed, Undone, Withheld
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.entries import Compacted, Edit, Opened, Trimmed, Undone, Withheld
+from turnkeep.actors.contracts.messages import Entry, Message, Text
 
 SUMMARY_HEADING = "A summary of the earlier conversation. The `recall` tool finds the originals.\n"
 

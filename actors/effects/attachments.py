@@ -4,14 +4,14 @@ import base64
 import shutil
 from pathlib import Path
 
-from turnkeep.actors.calling import call
 from turnkeep.actors.context.attachments import FOLDER, attachments_of, folder_prefix
 from turnkeep.actors.context.view import View
-from turnkeep.actors.conversation import Message
+from turnkeep.actors.contracts.messages import Message
+from turnkeep.actors.contracts.tool import ToolError
 from turnkeep.actors.effects.scope import Scope, workspace_of
-from turnkeep.actors.logs import log
+from turnkeep.actors.kernel.logs import log
 from turnkeep.actors.tools.confinement import locate
-from turnkeep.actors.tools.contract import ToolError
+from turnkeep.actors.tools.user_functions import call
 
 
 async def save_attachments(scope: Scope, view: View) -> None:

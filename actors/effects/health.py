@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import trio
 from attrs import define
 
-from turnkeep.actors.logs import log
-from turnkeep.actors.models.contract import Model, ModelError
+from turnkeep.actors.contracts.model import Model, ModelError
+from turnkeep.actors.kernel.logs import log
 
 FIRST_REST = 60.0
 LONGEST_REST = 900.0

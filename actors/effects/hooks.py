@@ -2,13 +2,12 @@
 
 import trio
 
-from turnkeep.actors.calling import call
+from turnkeep.actors.contracts.hooks import Hook, HookEvent, HookName, ResetEvent, SettledEvent
+from turnkeep.actors.contracts.text import duration
 from turnkeep.actors.effects.scope import Scope, event_fields
-from turnkeep.actors.hooks import Hook, HookEvent, HookName, ResetEvent, SettledEvent
-from turnkeep.actors.logs import log_fault
-from turnkeep.actors.session.phrases import duration
-from turnkeep.actors.session.reports import HookEnded
-from turnkeep.actors.session.state import PendingHook
+from turnkeep.actors.kernel.logs import log_fault
+from turnkeep.actors.session.hooks import HookEnded, PendingHook
+from turnkeep.actors.tools.user_functions import call
 
 
 async def call_hook(scope: Scope, hook: Hook, event: HookEvent) -> object:

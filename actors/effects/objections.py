@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable
 
 from attrs import evolve
 
-from turnkeep.actors import limits
 from turnkeep.actors.context.excerpts import placeholder
-from turnkeep.actors.conversation import Message, Text
-from turnkeep.actors.models.contract import ModelError, ModelRequest
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.messages import Message, Text
+from turnkeep.actors.contracts.model import ModelError, ModelRequest
 
 # Nobody reads the answer, so it should be short and do nothing.
 PROBE = Message("system", (Text("This is only a check. Answer OK, and call no tool."),), label="context")

@@ -1,22 +1,18 @@
-"""Carries one item out of a session: a reply to its channel, or a post to another session."""
+"""Carries one reply from the outbox to its channel."""
 
 import trio
 
-from turnkeep.actors import limits
-from turnkeep.actors.channel import DeliveryDelayed, DeliveryRefused, Reply
-from turnkeep.actors.conversation import File
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.messages import File
+from turnkeep.actors.contracts.replies import DeliveryDelayed, DeliveryRefused, Reply
 from turnkeep.actors.effects.scope import Scope
-from turnkeep.actors.logs import LONGEST_CAUSE, describe, log
-from turnkeep.actors.refusal import Refused
+from turnkeep.actors.kernel.logs import LONGEST_CAUSE, describe, log
 from turnkeep.actors.session.draft import derive_id
-from turnkeep.actors.session.reports import DeliveryEnded, PartDelivered, Posted
-from turnkeep.actors.session.requests import Asked
-from turnkeep.actors.session.state import Delivery, Post
+from turnkeep.actors.session.outbox import Delivery, DeliveryEnded, PartDelivered
 from turnkeep.storage.contract import StoreUnavailable
 
 # Soon enough that a gateway which does have the channel is not kept waiting after it starts.
 MISSING_CHANNEL_SECONDS = 10.0
-POST_RETRY_SECONDS = 1.0
 
 
 async def deliver(scope: Scope, delivery: Delivery) -> DeliveryEnded:
@@ -53,7 +49,7 @@ async def _read_reply(scope: Scope, delivery: Delivery) -> Reply:
     results = [await journal.message(scope.key, seq) for seq in delivery.files]
 
     async def record(progress: str) -> None:
-        await scope.report_and_wait(PartDelivered(delivery.ticket, progress))
+        await scope.actor.report_and_wait(PartDelivered(delivery.ticket, progress))
 
     return Reply(
         id=derive_id(scope.key, delivery.seq, delivery.route.channel, delivery.route.address),
@@ -69,15 +65,3 @@ async def _read_reply(scope: Scope, delivery: Delivery) -> Reply:
         progress=delivery.progress,
         record=record,
     )
-
-
-async def post(scope: Scope, post: Post) -> Posted:
-    while True:
-        try:
-            await scope.services.ask(post.to, Asked(post.id, post.request))
-        except Refused as refusal:
-            if not refusal.retryable:
-                return Posted(post.ticket, str(refusal))
-            await trio.sleep(POST_RETRY_SECONDS)
-        else:
-            return Posted(post.ticket)

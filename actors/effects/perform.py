@@ -1,43 +1,82 @@
 """From a record that the state wants to the work that it stands for, and back to a report."""
 
-from typing import assert_never
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
 
 import trio
 
-from turnkeep.actors import limits
-from turnkeep.actors.conversation import Text
-from turnkeep.actors.effects.attachments import erase_attachments
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.messages import Text
+from turnkeep.actors.effects.compaction import summarise
+from turnkeep.actors.effects.erasure import erase
 from turnkeep.actors.effects.hooks import run_pending_hook
-from turnkeep.actors.effects.model import call_model
-from turnkeep.actors.effects.outbox import deliver, post
+from turnkeep.actors.effects.jobs import run_command
+from turnkeep.actors.effects.model_calls import call_model
+from turnkeep.actors.effects.outbox import deliver
+from turnkeep.actors.effects.peer_requests import ask_peer
 from turnkeep.actors.effects.scope import Scope
-from turnkeep.actors.effects.summary import summarise
-from turnkeep.actors.effects.tools import call_tool, run_command
-from turnkeep.actors.logs import describe, log_fault
-from turnkeep.actors.session import reports, state
-from turnkeep.actors.session.wanted import Effect
-from turnkeep.actors.tools.contract import ToolError
+from turnkeep.actors.effects.solo_resume import resume_alone
+from turnkeep.actors.effects.tool_calls import call_tool
+from turnkeep.actors.kernel.behaviour import Effect
+from turnkeep.actors.kernel.logs import describe, log_fault
+from turnkeep.actors.session.compaction import Summary, SummaryFailed
+from turnkeep.actors.session.erasure import Erase, Erasure
+from turnkeep.actors.session.hooks import HookEnded, PendingHook
+from turnkeep.actors.session.jobs import CommandEnded, Job
+from turnkeep.actors.session.outbox import Delivery, DeliveryEnded
+from turnkeep.actors.session.peer_requests import PeerAnswered, PeerRequest
+from turnkeep.actors.session.runs import SoloResume, SoloResumeGranted
+from turnkeep.actors.session.tool_calls import Call, ToolFinished
+from turnkeep.actors.session.tool_loop import ModelFailed, ToolLoop
 from turnkeep.storage.contract import StoreUnavailable
+
+
+class Performer(NamedTuple):
+    work: Callable[[Scope, Any], Awaitable[object]]
+    """Returns the report, if it has not reported by itself."""
+    broken: Callable[[int, str], object]
+    """The report if the work raises, from the ticket and the cause."""
+    waits_for_store: bool = False
+    """It reads the store before it does anything else, so starting it again repeats nothing."""
+
+
+PERFORMERS: dict[type, Performer] = {
+    ToolLoop: Performer(
+        call_model,
+        lambda ticket, cause: ModelFailed(ticket, "fault", f"The model call broke: {cause}"),
+        waits_for_store=True,
+    ),
+    Call: Performer(
+        call_tool,
+        lambda ticket, cause: ToolFinished(ticket, (Text(f"Outcome unknown: {cause}"),), error=True),
+    ),
+    Job: Performer(run_command, lambda ticket, cause: CommandEnded(ticket, "failed", cause)),
+    Delivery: Performer(deliver, lambda ticket, cause: DeliveryEnded(ticket, "unknown", cause)),
+    PeerRequest: Performer(ask_peer, PeerAnswered),
+    PendingHook: Performer(run_pending_hook, HookEnded),
+    Summary: Performer(summarise, lambda ticket, cause: SummaryFailed(ticket), waits_for_store=True),
+    SoloResume: Performer(resume_alone, lambda ticket, cause: SoloResumeGranted(ticket)),
+    Erasure: Performer(erase, lambda ticket, cause: Erase(ticket)),
+}
 
 
 async def perform(scope: Scope, effect: Effect) -> None:
     """Ends in a report, unless it is cancelled."""
+    performer = PERFORMERS[type(effect)]
     while True:
         try:
-            report = await _work(scope, effect)
+            report = await performer.work(scope, effect)
         except BaseException as error:
             _pass_on_cancellation(error)
-
-            # These read the store before they do anything else, so waiting for it repeats nothing.
-            if isinstance(error, StoreUnavailable) and isinstance(effect, state.Run | state.Summary):
+            if isinstance(error, StoreUnavailable) and performer.waits_for_store:
                 await trio.sleep(limits.STORE_RETRY_SECONDS)
                 continue
 
             log_fault(f"A {type(effect).__name__} failed", scope.key, error, scope.services.secrets)
-            report = _failure(effect, describe(error, scope.services.secrets))
+            report = performer.broken(effect.ticket, describe(error, scope.services.secrets))
 
         if report:
-            scope.report(report)
+            scope.actor.report(report)
         return
 
 
@@ -48,70 +87,3 @@ def _pass_on_cancellation(error: BaseException) -> None:
         raise error
     if isinstance(error, BaseExceptionGroup) and (ending := error.subgroup(endings)):
         raise ending from None
-
-
-async def _work(scope: Scope, effect: Effect) -> reports.Report | None:
-    match effect:
-        case state.Run():
-            return await call_model(scope, effect)
-        case state.Call():
-            return await call_tool(scope, effect)
-        case state.Job():
-            return await run_command(scope, effect)
-        case state.Delivery():
-            return await deliver(scope, effect)
-        case state.Post():
-            return await post(scope, effect)
-        case state.PendingHook():
-            return await run_pending_hook(scope, effect)
-        case state.Summary():
-            return await summarise(scope, effect)
-        case state.Admission():
-            await _hold_the_line(scope, effect)
-        case state.Erasure():
-            await _erase(scope, effect)
-        case _:
-            assert_never(effect)
-
-    return None
-
-
-def _failure(effect: Effect, cause: str) -> reports.Report:
-    match effect:
-        case state.Run():
-            return reports.ModelFailed(effect.ticket, "fault", f"The model call broke: {cause}")
-        case state.Call():
-            return reports.ToolFinished(effect.ticket, (Text(f"Outcome unknown: {cause}"),), error=True)
-        case state.Job():
-            return reports.CommandEnded(effect.ticket, "failed", cause)
-        case state.Delivery():
-            return reports.DeliveryEnded(effect.ticket, "unknown", cause)
-        case state.Post():
-            return reports.Posted(effect.ticket, cause)
-        case state.PendingHook():
-            return reports.HookEnded(effect.ticket, cause)
-        case state.Summary():
-            return reports.SummaryFailed(effect.ticket)
-        case state.Admission():
-            return reports.Admitted(effect.ticket)
-        case state.Erasure():
-            return reports.Erase(effect.ticket)
-
-
-async def _hold_the_line(scope: Scope, admission: state.Admission) -> None:
-    """Keep the other suspects waiting until this run ends, or has shown that it does not kill the process."""
-    async with scope.services.alone:
-        scope.report(reports.Admitted(admission.ticket))
-        await trio.sleep(limits.ALONE_SECONDS)
-
-
-async def _erase(scope: Scope, erasure: state.Erasure) -> None:
-    """Runs until the rules take its ticket back."""
-    try:
-        await scope.services.commands.erase_output(scope.key, erasure.ended)
-        await erase_attachments(scope, erasure.through)
-    except (OSError, ToolError) as error:
-        log_fault("Files could not be erased", scope.key, error, scope.services.secrets)
-
-    while True:
-        await scope.report_and_wait(reports.Erase(erasure.ticket))

@@ -4,15 +4,16 @@ from collections.abc import Mapping
 
 from turnkeep.actors.context.budget import overhead_of, room_for_messages
 from turnkeep.actors.context.view import View
-from turnkeep.actors.conversation import Message, Text
+from turnkeep.actors.contracts.hooks import ContextEvent
+from turnkeep.actors.contracts.messages import Message, Text
+from turnkeep.actors.contracts.model import ModelRequest, ToolSpec
+from turnkeep.actors.contracts.tool import Tool
 from turnkeep.actors.effects.hooks import consult
 from turnkeep.actors.effects.scope import Scope, event_fields
-from turnkeep.actors.hooks import ContextEvent
-from turnkeep.actors.models.contract import ModelRequest, ToolSpec
 from turnkeep.actors.session.draft import derive_id
+from turnkeep.actors.session.runs import Run
 from turnkeep.actors.session.silence import SILENCE
-from turnkeep.actors.session.state import Run
-from turnkeep.actors.tools.contract import Tool
+from turnkeep.actors.session.tool_loop import ToolLoop
 
 SUBAGENT_INSTRUCTIONS = (
     "You are a subagent. The first message is a task from another agent, which gets only what you write."
@@ -39,17 +40,17 @@ class Prompt:
         """The tokens that messages may take."""
         return room_for_messages(self._scope.agent.settings.context_window, self._overhead, uncounted)
 
-    async def request(self, run: Run, view: View) -> ModelRequest:
+    async def request(self, run: Run, loop: ToolLoop, view: View) -> ModelRequest:
         """What varies goes just before the run's own messages, so the last message is the one to answer."""
         scope, messages = self._scope, view.snapshot()
         additions = []
         if scope.state.value != "null":
             additions.append(_system("state", f"This session's saved state:\n{scope.state.value}"))
         if scope.agent.hooks:
-            fields = event_fields(scope, derive_id(run.id, run.steps))
+            fields = event_fields(scope, derive_id(run.id, loop.steps))
             texts = await consult(scope, "before_model_call", ContextEvent(context=messages, **fields))
             additions += [_system("context", text) for text in texts]
-        if run.tries and run.tries.empty and (run.words or run.may_be_silent):
+        if loop.tries and loop.tries.empty and (run.words or run.may_be_silent):
             additions.append(_system("context", AFTER_AN_EMPTY_REPLY))
 
         messages = messages.before_tail(additions) if additions else messages
@@ -60,8 +61,8 @@ class Prompt:
 
 async def view_on_trial(scope: Scope) -> View:
     """The view with the compaction that the run is trying out, if there is one."""
-    view, run = await scope.view.current(), scope.state.run
-    return view.with_edits(run.tries.edits) if run and run.tries else view
+    view, trial = await scope.view.current(), scope.state.trial
+    return view.with_edits(trial.edits) if trial else view
 
 
 def _system(label: str, text: str) -> Message:

@@ -1,10 +1,11 @@
 """What watchers see of a reply while the model writes it."""
 
+from turnkeep.actors.contracts.secrets import Scrubber
+from turnkeep.actors.contracts.streams import Delta
 from turnkeep.actors.effects.scope import Scope
-from turnkeep.actors.feed import Delta
-from turnkeep.actors.secrets import Scrubber
+from turnkeep.actors.session.runs import Run
 from turnkeep.actors.session.silence import TokenFilter
-from turnkeep.actors.session.state import Run
+from turnkeep.actors.session.tool_loop import ToolLoop
 
 # Many words end as some secret starts. Without this, a model that pauses would show them cut short.
 SHOWN_EARLY = 2
@@ -13,10 +14,10 @@ SHOWN_EARLY = 2
 class ReplyStream:
     """Shows one attempt's text, in place of an earlier attempt's, and nothing once the attempt is over."""
 
-    def __init__(self, scope: Scope, run: Run) -> None:
+    def __init__(self, scope: Scope, run: Run, loop: ToolLoop) -> None:
         self._scope = scope
         self._run = run
-        self._replace = run.tries is not None
+        self._replace = loop.tries is not None
         self._written = False
         self._scrubber = Scrubber(scope.services.secrets, early=SHOWN_EARLY)
         self._token_filter = TokenFilter()
@@ -29,7 +30,7 @@ class ReplyStream:
 
         text = self._token_filter.feed(self._scrubber.feed(text, final=final), final=final)
         run = self._scope.state.run
-        if text and self._open and run and run.ticket == self._run.ticket:
+        if text and self._open and run and run.loop.ticket == self._run.loop.ticket:
             self._show(text, replace=self._replace and not self._written)
             self._written = True
 

@@ -1,23 +1,34 @@
 """What an effect is given."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import trio
-from attrs import Factory, frozen
+from attrs import Factory, define, frozen
 
-from turnkeep.actors.agent import Agent
-from turnkeep.actors.channel import Channel
-from turnkeep.actors.context.live import LiveView
+from turnkeep.actors.context.journal import Journal
+from turnkeep.actors.context.live_view import LiveView
+from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.messages import Entry
+from turnkeep.actors.contracts.replies import Carrier
+from turnkeep.actors.contracts.secrets import Secrets
+from turnkeep.actors.contracts.tool import Commands
+from turnkeep.actors.effects.feed import Feed
 from turnkeep.actors.effects.health import Health
-from turnkeep.actors.feed import Feed
-from turnkeep.actors.journal import Journal
-from turnkeep.actors.secrets import Secrets
-from turnkeep.actors.session.reports import Emitted, Report
-from turnkeep.actors.session.requests import Answer, Asked
+from turnkeep.actors.kernel.behaviour import Answer, KeyedRequest, Reporter
+from turnkeep.actors.session.runs import Run
 from turnkeep.actors.session.state import State
-from turnkeep.actors.tools.contract import Commands
+
+
+@frozen
+class Committed:
+    """For observers, such as metrics and traces."""
+
+    key: str
+    state: State
+    entries: Sequence[Entry]
+    seconds: float
 
 
 @frozen(kw_only=True)
@@ -28,17 +39,21 @@ class Services:
     feed: Feed
     commands: Commands
     secrets: Secrets
-    channels: Mapping[str, Channel]
-    ask: Callable[[str, Asked], Awaitable[Answer]]
+    channels: Mapping[str, Carrier]
+    ask: Callable[[str, KeyedRequest], Awaitable[Answer]]
     clock: Callable[[], float]
     model_slots: trio.CapacityLimiter
     """First come, first served. A run holds one for one call, so a long run cannot crowd others out."""
     health: Health = Factory(Health)
+    observers: list[Callable[[Committed], None]] = Factory(list)
+    without_models: bool = False
+    """Set for a command that has no key. A session is suspended as soon as it wants a model."""
     alone: trio.Lock = Factory(trio.Lock)
     """Held by the one run that is resuming after two interruptions."""
 
 
-class Scope(Protocol):
+@define(eq=False)
+class Scope:
     """One session, as its effects see it."""
 
     key: str
@@ -47,15 +62,12 @@ class Scope(Protocol):
     view: LiveView
     state: State
     """The last committed one."""
+    actor: Reporter
 
-    def report(self, report: Report) -> None:
-        """Needs no checkpoint, so it cannot be lost to cancellation."""
-
-    async def report_and_wait(self, report: Report) -> None:
-        """Returns once the report's consequences are committed."""
-
-    def report_soon(self, report: Emitted) -> None:
-        """Replaces any earlier one with its ticket, and goes with the next commit or within seconds."""
+    @property
+    def run(self) -> Run:
+        assert self.state.run is not None, "a run's effects are cancelled with it"
+        return self.state.run
 
 
 def event_fields(scope: Scope, id: str, generation: int | None = None) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections import deque
 
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.actors.channel import DeliveryDelayed, Reply
+from turnkeep.actors.contracts.replies import DeliveryDelayed, Reply
 from turnkeep.actors.harness.script import act, check_steps, parts_of
 
 ARRIVE = "arrive"

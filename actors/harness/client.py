@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import trio
 import trio.testing
@@ -13,16 +13,12 @@ from attrs import evolve, field, frozen
 from turnkeep.actors.api.core import Core, core_of
 from turnkeep.actors.api.session import Session
 from turnkeep.actors.api.turn import Outcome, Turn
-from turnkeep.actors.channel import Route
+from turnkeep.actors.context.journal import Journal
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.replies import Route
 from turnkeep.actors.harness.gateway import ConnectionLost, Gateway
 from turnkeep.actors.harness.world import World
-from turnkeep.actors.journal import Journal
-from turnkeep.actors.refusal import Refused
-from turnkeep.actors.session.requests import Answer, Asked
-from turnkeep.actors.session.state import State
-
-if TYPE_CHECKING:
-    from turnkeep.actors.supervision.supervisor import Supervisor
+from turnkeep.actors.kernel.behaviour import Answer, KeyedRequest
 
 TRIES_AFTER_A_CRASH = 2
 """A request may time out while the dead gateway's lease lasts."""
@@ -44,17 +40,17 @@ class _Door:
         self._gateways = gateways
         self._numbers = numbers
 
-    async def ask(self, key: str, asked: Asked) -> Answer:
-        if asked.fresh:
-            asked = evolve(asked, id=f"r{next(self._numbers)}")
+    async def ask(self, key: str, keyed: KeyedRequest) -> Answer:
+        if keyed.fresh:
+            keyed = evolve(keyed, id=f"r{next(self._numbers)}")
 
         extra_tries = 0
         while True:
             gateway = next((gateway for gateway in self._gateways if gateway.up), self._gateways[0])
             try:
-                return await core_of(gateway.runtime).writer().ask(key, asked)
+                return await core_of(gateway.runtime).writer().ask(key, keyed)
             except ConnectionLost:
-                asked, extra_tries = evolve(asked, fresh=False), TRIES_AFTER_A_CRASH
+                keyed, extra_tries = evolve(keyed, fresh=False), TRIES_AFTER_A_CRASH
             except Refused as refusal:
                 if refusal.code != "unavailable" or not extra_tries:
                     raise
@@ -63,9 +59,12 @@ class _Door:
                 await trio.testing.wait_all_tasks_blocked()
 
 
+@frozen(kw_only=True)
 class _ClientCore(Core):
-    async def state(self, key: str) -> State:
-        return await self.journal.state(key)
+    door: _Door
+
+    async def ask_keyed(self, key: str, keyed: KeyedRequest) -> Answer:
+        return await self.door.ask(key, keyed)
 
 
 def client_core(world: World, gateways: Sequence[Gateway], numbers: Iterator[int]) -> Core:
@@ -76,7 +75,7 @@ def client_core(world: World, gateways: Sequence[Gateway], numbers: Iterator[int
         commands=world.commands,
         secrets=world.secrets,
         agent_for=lambda key: world.agent,
-        supervisor=cast("Supervisor", _Door(gateways, numbers)),
+        door=_Door(gateways, numbers),
         poll=math.inf,
     )
 

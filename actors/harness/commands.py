@@ -8,8 +8,8 @@ from pathlib import Path
 
 import trio
 
+from turnkeep.actors.contracts.tool import CommandResult, OutputPage
 from turnkeep.actors.harness.script import act, check_steps, parts_of, stall
-from turnkeep.actors.tools.contract import CommandResult, OutputPage
 
 
 class FakeCommands:

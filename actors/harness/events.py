@@ -4,13 +4,13 @@ from typing import Literal
 
 from attrs import define
 
-from turnkeep.actors.agent import Agent
-from turnkeep.actors.channel import Reply
-from turnkeep.actors.conversation import Entry, Message
-from turnkeep.actors.hooks import Hook, HookEvent
-from turnkeep.actors.models.contract import ModelRequest
-from turnkeep.actors.refusal import Refused
-from turnkeep.actors.session.requests import Answer, Asked
+from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.hooks import Hook, HookEvent
+from turnkeep.actors.contracts.messages import Entry, Message
+from turnkeep.actors.contracts.model import ModelRequest
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.replies import Reply
+from turnkeep.actors.kernel.behaviour import Answer, KeyedRequest
 from turnkeep.storage.contract import Commit
 
 
@@ -46,12 +46,12 @@ class Logged(Event):
 
 @define(eq=False)
 class Requested(Event):
-    asked: Asked
+    keyed: KeyedRequest
 
 
 @define(eq=False)
 class Answered(Event):
-    asked: Asked
+    keyed: KeyedRequest
     answer: Answer | Refused
 
 

@@ -8,7 +8,7 @@ import trio
 
 from turnkeep.actors.harness.events import Logged, Work
 from turnkeep.actors.harness.timeline import Timeline, name_of
-from turnkeep.actors.logs import log
+from turnkeep.actors.kernel.logs import log
 
 
 def raise_swallowed_assertion(timeline: Timeline) -> None:

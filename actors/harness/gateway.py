@@ -5,20 +5,20 @@ from typing import cast
 import trio
 import trio.testing
 
-from turnkeep.actors.agent import Agent
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.actors.api.starting import DRAIN_SECONDS, start_runtime
-from turnkeep.actors.calling import INLINE
-from turnkeep.actors.feed import Passing
+from turnkeep.actors.api.startup import DRAIN_SECONDS, start_runtime
+from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.streams import Passing
+from turnkeep.actors.contracts.tool import Commands
 from turnkeep.actors.harness.events import Answered, Happened, Requested
 from turnkeep.actors.harness.process import Process
 from turnkeep.actors.harness.store import WatchedStore
 from turnkeep.actors.harness.witnesses import WatchedChannel, WatchedCommands, watched_agent
 from turnkeep.actors.harness.world import World
-from turnkeep.actors.refusal import Refused
-from turnkeep.actors.session.requests import Answer, Asked
-from turnkeep.actors.tools.contract import Commands
+from turnkeep.actors.kernel.behaviour import Answer, KeyedRequest
+from turnkeep.actors.tools.user_functions import INLINE
 from turnkeep.storage.contract import Store
 
 
@@ -150,18 +150,18 @@ def _listen_in(runtime: Runtime, process: Process, world: World) -> None:
     supervisor, feed = core.writer(), core.feed
     ask, show = supervisor.ask, feed.show
 
-    async def recording_ask(key: str, asked: Asked) -> Answer:
+    async def recording_ask(key: str, keyed: KeyedRequest) -> Answer:
         INLINE.set(True)
         with trio.CancelScope() as scope:
             process.scopes.add(scope)
             try:
                 if process.alive:
-                    process.record(Requested(asked, key=key))
-                    answer = await ask(key, asked)
-                    process.record(Answered(asked, answer, key=key))
+                    process.record(Requested(keyed, key=key))
+                    answer = await ask(key, keyed)
+                    process.record(Answered(keyed, answer, key=key))
                     return answer
             except Refused as refusal:
-                process.record(Answered(asked, refusal, key=key))
+                process.record(Answered(keyed, refusal, key=key))
                 raise
             finally:
                 process.scopes.discard(scope)

@@ -7,9 +7,9 @@ from typing import Literal
 
 from attrs import evolve, frozen
 
-from turnkeep.actors.conversation import Block, Message, Text, ToolCall
+from turnkeep.actors.contracts.messages import Block, Message, Text, ToolCall
+from turnkeep.actors.contracts.model import ModelReply, ModelRequest
 from turnkeep.actors.harness.script import act, check_steps, parts_of
-from turnkeep.actors.models.contract import ModelReply, ModelRequest
 
 SUMMARY = "A summary."
 

@@ -12,13 +12,19 @@ import trio
 import trio.testing
 from attrs import evolve
 
-from turnkeep.actors.agent import Agent
+from turnkeep.actors.api.agent import make_agent
+from turnkeep.actors.api.channel import Channel
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.actors.api.starting import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE
-from turnkeep.actors.background import background
-from turnkeep.actors.channel import Channel, Route
-from turnkeep.actors.conversation import Entry
+from turnkeep.actors.api.startup import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE
+from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.limits import DAY, LONGEST_WAIT
+from turnkeep.actors.contracts.messages import Entry
+from turnkeep.actors.contracts.model import Model
+from turnkeep.actors.contracts.replies import Route
+from turnkeep.actors.contracts.secrets import Secrets
+from turnkeep.actors.contracts.settings import Settings
+from turnkeep.actors.contracts.tool import Policy, Tool
 from turnkeep.actors.harness.channel import FakeChannel
 from turnkeep.actors.harness.checks.verdict import check_guarantees
 from turnkeep.actors.harness.client import Chat, client_core, patiently
@@ -30,14 +36,9 @@ from turnkeep.actors.harness.model import ScriptedModel
 from turnkeep.actors.harness.store import StoreFaults
 from turnkeep.actors.harness.timeline import Timeline
 from turnkeep.actors.harness.world import SWEEP, World
-from turnkeep.actors.limits import DAY, LONGEST_WAIT
-from turnkeep.actors.models.contract import Model
-from turnkeep.actors.recipe import make_agent
-from turnkeep.actors.secrets import Secrets
+from turnkeep.actors.kernel.nurseries import background
+from turnkeep.actors.kernel.topology import Timing
 from turnkeep.actors.session.codec import decode_state
-from turnkeep.actors.settings import Settings
-from turnkeep.actors.supervision.host import Timing
-from turnkeep.actors.tools.contract import Policy, Tool
 from turnkeep.storage.memory import MemoryStore
 
 START = 1_800_000_000.0
@@ -225,7 +226,7 @@ class Harness:
             state = decode_state(stored.commit.state)
             deliveries = any(delivery.route.channel in channels for delivery in state.outbox)
             erasing = state.erasure and (state.erasure.ticket or state.suspended)
-            work = state.open_turns() or state.jobs or state.hooks or state.posts or state.summary
+            work = state.open_turns() or state.jobs or state.hooks or state.peer_requests or state.summary
             if work or deliveries or erasing or (self._world.memory.lease and await self._has_mail(key)):
                 busy.append(key)
                 if first_only:

@@ -9,8 +9,8 @@ import trio
 import trio.testing
 from attrs import frozen
 
-from turnkeep.actors.conversation import ToolCall
-from turnkeep.actors.limits import DAY
+from turnkeep.actors.contracts.limits import DAY
+from turnkeep.actors.contracts.messages import ToolCall
 
 LONGEST_HOLD = DAY
 

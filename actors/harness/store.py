@@ -6,7 +6,7 @@ from typing import Any, Literal
 import trio
 from attrs import define
 
-from turnkeep.actors.agent import Agent
+from turnkeep.actors.contracts.agent import Agent
 from turnkeep.actors.harness.events import Claimed, Happened, Stored
 from turnkeep.actors.harness.process import Process
 from turnkeep.actors.harness.script import Hold, act

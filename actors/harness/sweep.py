@@ -8,7 +8,7 @@ from attrs import frozen
 
 from turnkeep.actors.harness.events import ToolRun
 from turnkeep.actors.harness.scenario import Harness, open_harness
-from turnkeep.actors.harness.seeding import run_seeded
+from turnkeep.actors.harness.seeds import run_seeded
 from turnkeep.actors.harness.world import SWEEP, CrashPoints
 
 Scenario = Callable[[Harness], Awaitable[object]]

@@ -5,14 +5,15 @@ from typing import TypeVar
 
 import trio
 
-from turnkeep.actors.conversation import Entry, Message
+from turnkeep.actors.contracts.entries import Compacted, JobEnded, Noted, Opened, Queued
+from turnkeep.actors.contracts.messages import Entry, Message
+from turnkeep.actors.contracts.model import ModelReply
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.text import preview
 from turnkeep.actors.harness import events
 from turnkeep.actors.harness.events import Event
-from turnkeep.actors.models.contract import ModelReply
-from turnkeep.actors.refusal import Refused
-from turnkeep.actors.session import requests
-from turnkeep.actors.session.entries import Compacted, JobEnded, Noted, Opened, Queued
-from turnkeep.actors.session.phrases import preview
+from turnkeep.actors.kernel.behaviour import KeyedRequest
+from turnkeep.actors.session.intake import Send
 
 AnyEvent = TypeVar("AnyEvent", bound=Event)
 
@@ -60,14 +61,14 @@ def _lines(event: Event) -> Iterator[str]:
             yield f"** {text}"
         case events.Logged(text):
             yield "!! " + _plain(f"{text.splitlines()[0]} {event.cause}".rstrip())
-        case events.Requested(asked):
-            yield f"-> {_request(asked)}"
-        case events.Answered(asked, Refused() as refusal):
-            yield f"<- {_name(asked)} refused ({refusal.code}): {_quoted(str(refusal))}"
-        case events.Answered(asked, {"duplicate": duplicate}):
-            yield f"<- {_plain(asked.id)} {'was already accepted' if duplicate else 'accepted'}"
-        case events.Answered(asked, answer):
-            yield f"<- {_name(asked)} {answer}"
+        case events.Requested(keyed):
+            yield f"-> {_request(keyed)}"
+        case events.Answered(keyed, Refused() as refusal):
+            yield f"<- {_name(keyed)} refused ({refusal.code}): {_quoted(str(refusal))}"
+        case events.Answered(keyed, {"duplicate": duplicate}):
+            yield f"<- {_plain(keyed.id)} {'was already accepted' if duplicate else 'accepted'}"
+        case events.Answered(keyed, answer):
+            yield f"<- {_name(keyed)} {answer}"
         case events.Claimed(epoch):
             yield f"claimed, epoch {epoch}"
         case events.Stored(commit, entries):
@@ -118,17 +119,17 @@ def _ending(work: events.Work) -> str:
     return "ends" if work.result is None else f"returns {_plain(preview(repr(work.result), TEXT_SHOWN))}"
 
 
-def _request(asked: requests.Asked) -> str:
-    request = asked.request
-    if isinstance(request, requests.Send):
+def _request(keyed: KeyedRequest) -> str:
+    request = keyed.request
+    if isinstance(request, Send):
         mode = f" ({request.mode})" if request.mode else ""
-        return f"{_plain(asked.id)} {_content(Message('user', request.content))}{mode}"
-    return f"{_name(asked)} {_plain(preview(repr(request), TEXT_SHOWN))}"
+        return f"{_plain(keyed.id)} {_content(Message('user', request.content))}{mode}"
+    return f"{_name(keyed)} {_plain(preview(repr(request), TEXT_SHOWN))}"
 
 
-def _name(asked: requests.Asked) -> str:
+def _name(keyed: KeyedRequest) -> str:
     """An id that was made up on the spot differs from one replay to the next, and means nothing."""
-    return "request" if asked.fresh and not isinstance(asked.request, requests.Send) else _plain(asked.id)
+    return "request" if keyed.fresh and not isinstance(keyed.request, Send) else _plain(keyed.id)
 
 
 def _entry(entry: Entry) -> str:

@@ -6,16 +6,17 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from turnkeep.actors.agent import Agent
+from turnkeep.actors.api.channel import Channel
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.actors.calling import call
-from turnkeep.actors.channel import Channel, Reply
-from turnkeep.actors.conversation import Message
+from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.hooks import Hook, HookEvent, ResetEvent
+from turnkeep.actors.contracts.messages import Message
+from turnkeep.actors.contracts.model import Model, ModelReply, ModelRequest
+from turnkeep.actors.contracts.replies import Reply
+from turnkeep.actors.contracts.tool import CommandResult, Commands, Tool, ToolContext
 from turnkeep.actors.harness.events import CommandRun, HookRun, ModelCall, Sending, ToolRun
 from turnkeep.actors.harness.process import Process
-from turnkeep.actors.hooks import Hook, HookEvent, ResetEvent
-from turnkeep.actors.models.contract import Model, ModelReply, ModelRequest
-from turnkeep.actors.tools.contract import CommandResult, Commands, Tool, ToolContext
+from turnkeep.actors.tools.user_functions import call
 
 
 def watched_agent(agent: Agent, process: Process) -> Agent:

@@ -5,15 +5,15 @@ from contextvars import ContextVar
 
 from attrs import Factory, define
 
-from turnkeep.actors.agent import Agent
-from turnkeep.actors.channel import Channel
-from turnkeep.actors.feed import Feed
+from turnkeep.actors.api.channel import Channel
+from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.secrets import Secrets
+from turnkeep.actors.contracts.tool import Commands
+from turnkeep.actors.effects.feed import Feed
 from turnkeep.actors.harness.events import Stored
 from turnkeep.actors.harness.store import StoreFaults
 from turnkeep.actors.harness.timeline import Timeline
-from turnkeep.actors.secrets import Secrets
-from turnkeep.actors.supervision.host import Timing
-from turnkeep.actors.tools.contract import Commands
+from turnkeep.actors.kernel.topology import Timing
 from turnkeep.storage.memory import MemoryStore
 
 

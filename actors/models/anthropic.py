@@ -6,19 +6,19 @@ from typing import Any
 
 from attrs import frozen
 
-from turnkeep.actors.conversation import Text, Thinking, ToolCall, Usage
+from turnkeep.actors.contracts.messages import Text, Thinking, ToolCall, Usage
+from turnkeep.actors.contracts.model import ModelError, ModelRequest, ToolSpec
 from turnkeep.actors.models.attachments import PDF, Attachment
 from turnkeep.actors.models.cache import split_notes
-from turnkeep.actors.models.contract import ModelError, ModelRequest, ToolSpec
-from turnkeep.actors.models.draft import Draft, Part, declined
 from turnkeep.actors.models.encoding import describe_tool, encode, encode_body
 from turnkeep.actors.models.endpoint import Endpoint
-from turnkeep.actors.models.events import Event, as_json, malformed, take, take_all, tokens
 from turnkeep.actors.models.history import Audience
 from turnkeep.actors.models.items import Item, Reply, Result, as_prompt
 from turnkeep.actors.models.memo import remembered
 from turnkeep.actors.models.options import options_for
-from turnkeep.actors.models.past import encode_history
+from turnkeep.actors.models.partial_reply import Draft, Part, declined
+from turnkeep.actors.models.request_cache import encode_history
+from turnkeep.actors.models.sse import Event, as_json, malformed, take, take_all, tokens
 from turnkeep.actors.models.text import clean
 
 # Not the newest, but the one that other servers copy, and the last that takes `temperature`.

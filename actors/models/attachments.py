@@ -6,7 +6,7 @@ import struct
 
 from attrs import frozen
 
-from turnkeep.actors.conversation import File, Image, Text
+from turnkeep.actors.contracts.messages import File, Image, Text
 from turnkeep.actors.models.text import clean, labelled
 
 # The limits for images are Anthropic's, the strictest. It measures an image after encoding.

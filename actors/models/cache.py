@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from turnkeep.actors.conversation import Message
-from turnkeep.actors.models.contract import ModelRequest
+from turnkeep.actors.contracts.messages import Message
+from turnkeep.actors.contracts.model import ModelRequest
 from turnkeep.actors.models.encoding import encode
 from turnkeep.actors.models.history import Audience
 

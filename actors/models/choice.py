@@ -8,14 +8,14 @@ from urllib.parse import urlsplit
 
 from attrs import evolve
 
-from turnkeep.actors.agent import Agent
-from turnkeep.actors.models.contract import Model
+from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.model import Model
+from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.models.demo import DemoModel
 from turnkeep.actors.models.headers import KEY_HEADERS, checked_headers
 from turnkeep.actors.models.history import Api
 from turnkeep.actors.models.options import checked_options
 from turnkeep.actors.models.profiles import PROFILES, Profile, first_audience, profile_for
-from turnkeep.actors.secrets import Secrets
 
 logger = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ import pytest
 import trio
 from attrs import astuple, evolve
 
-from turnkeep.actors.conversation import File, Image, Message, Text, Thinking, ToolCall
-from turnkeep.actors.models.contract import Model, ModelError, ModelReply, ModelRequest, ToolSpec
+from turnkeep.actors.contracts.messages import File, Image, Message, Text, Thinking, ToolCall
+from turnkeep.actors.contracts.model import Model, ModelError, ModelReply, ModelRequest, ToolSpec
 
 __all__ = ["ModelConformance"]
 

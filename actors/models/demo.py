@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 import trio
 from attrs import frozen
 
-from turnkeep.actors.conversation import Message, Text, ToolCall
-from turnkeep.actors.models.contract import ModelError, ModelReply, ModelRequest
+from turnkeep.actors.contracts.messages import Message, Text, ToolCall
+from turnkeep.actors.contracts.model import ModelError, ModelReply, ModelRequest
 
 QUOTED_QUESTION = 80
 QUOTED_RESULT = 2_000

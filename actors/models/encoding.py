@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from turnkeep.actors.models.contract import ToolSpec
+from turnkeep.actors.contracts.model import ToolSpec
 from turnkeep.actors.models.names import wire_name
 from turnkeep.actors.models.text import mend
 

@@ -11,12 +11,12 @@ from urllib.parse import unquote, urlsplit
 
 import trio
 
-from turnkeep.actors.models.contract import ModelError
-from turnkeep.actors.models.draft import Draft, too_large
-from turnkeep.actors.models.events import DONE, Event, EventSplitter, malformed, parse
+from turnkeep.actors.contracts.model import ModelError
+from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.models.failures import http_failure, stream_failure
 from turnkeep.actors.models.headers import merged, secrets_in
-from turnkeep.actors.secrets import Secrets
+from turnkeep.actors.models.partial_reply import Draft, too_large
+from turnkeep.actors.models.sse import DONE, Event, EventSplitter, malformed, parse
 
 if TYPE_CHECKING:
     import httpx2

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from email.utils import mktime_tz, parsedate_tz
 from functools import partial
 
-from turnkeep.actors.models.contract import Failure, ModelError
-from turnkeep.actors.secrets import Secrets
+from turnkeep.actors.contracts.model import Failure, ModelError
+from turnkeep.actors.contracts.secrets import Secrets
 
 MAX_DETAIL = 400
 

@@ -17,7 +17,7 @@ from typing import Literal
 
 from attrs import frozen
 
-from turnkeep.actors.conversation import Message, Text
+from turnkeep.actors.contracts.messages import Message, Text
 from turnkeep.actors.models.attachments import PDF, Attachment, mention
 from turnkeep.actors.models.items import (
     Item,

@@ -7,12 +7,12 @@ from typing import Any
 
 from attrs import evolve, field, frozen
 
-from turnkeep.actors.conversation import File, Image, Message, Text, Thinking, ToolCall
+from turnkeep.actors.contracts.messages import File, Image, Message, Text, Thinking, ToolCall
+from turnkeep.actors.contracts.settings import zone_named
 from turnkeep.actors.models.attachments import Attachment, mention, show
 from turnkeep.actors.models.memo import remembered
 from turnkeep.actors.models.names import wire_name
 from turnkeep.actors.models.text import clean, labelled, mend, runtime_note, unlabelled
-from turnkeep.actors.settings import zone_named
 
 # Servers' JSON parsers stop at about twice this depth.
 MAX_ARGUMENT_DEPTH = 64

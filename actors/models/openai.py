@@ -7,11 +7,10 @@ from typing import Any
 
 from attrs import frozen
 
-from turnkeep.actors.conversation import Text, Thinking, ToolCall
+from turnkeep.actors.contracts.messages import Text, Thinking, ToolCall
+from turnkeep.actors.contracts.model import ModelRequest, ToolSpec
 from turnkeep.actors.models.attachments import PDF, Attachment
 from turnkeep.actors.models.cache import marked_message, split_notes, wants_marks, with_marks
-from turnkeep.actors.models.contract import ModelRequest, ToolSpec
-from turnkeep.actors.models.draft import Draft
 from turnkeep.actors.models.encoding import describe_tool, encode, encode_body
 from turnkeep.actors.models.endpoint import Endpoint
 from turnkeep.actors.models.history import Audience
@@ -20,7 +19,8 @@ from turnkeep.actors.models.memo import remembered
 from turnkeep.actors.models.names import digest
 from turnkeep.actors.models.openai_stream import REASONING_FIELDS, ChunkReader
 from turnkeep.actors.models.options import options_for
-from turnkeep.actors.models.past import encode_history
+from turnkeep.actors.models.partial_reply import Draft
+from turnkeep.actors.models.request_cache import encode_history
 from turnkeep.actors.models.text import clean
 
 # What stands in for the reasoning of another model. Google documents its value.

@@ -1,9 +1,9 @@
 """Reads a chat completion's chunks, in each of the ways that servers write them."""
 
-from turnkeep.actors.conversation import Usage
-from turnkeep.actors.models.contract import ModelError
-from turnkeep.actors.models.draft import Draft, Kind, Part, declined
-from turnkeep.actors.models.events import DONE, Event, as_json, parse, take, take_all, tokens
+from turnkeep.actors.contracts.messages import Usage
+from turnkeep.actors.contracts.model import ModelError
+from turnkeep.actors.models.partial_reply import Draft, Kind, Part, declined
+from turnkeep.actors.models.sse import DONE, Event, as_json, parse, take, take_all, tokens
 
 # Reasoning goes back in the field that it came in, so its signature is that field's name. For OpenRouter,
 # the signature is the JSON of `reasoning_details`.

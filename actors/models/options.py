@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from turnkeep.actors.models.contract import ModelRequest
+from turnkeep.actors.contracts.model import ModelRequest
 
 RESERVED = ("messages", "model", "stream", "system", "tools")
 

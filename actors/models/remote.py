@@ -7,12 +7,12 @@ from typing import Protocol
 import trio
 from attrs import evolve
 
+from turnkeep.actors.contracts.model import ModelReply, ModelRequest
 from turnkeep.actors.models.concessions import concessions, lasting
-from turnkeep.actors.models.contract import ModelReply, ModelRequest
-from turnkeep.actors.models.draft import Draft
 from turnkeep.actors.models.endpoint import Endpoint, Reader
 from turnkeep.actors.models.failures import Rejection
 from turnkeep.actors.models.history import Api, Audience
+from turnkeep.actors.models.partial_reply import Draft
 
 logger = logging.getLogger(__name__)
 

@@ -7,22 +7,22 @@ from typing import Any
 
 from attrs import frozen
 
-from turnkeep.actors.conversation import Text, Thinking, ToolCall
+from turnkeep.actors.contracts.messages import Text, Thinking, ToolCall
+from turnkeep.actors.contracts.model import ModelRequest, ToolSpec
 from turnkeep.actors.models.attachments import PDF, Attachment
 from turnkeep.actors.models.cache import split_notes, wants_marks, with_marks
-from turnkeep.actors.models.contract import ModelRequest, ToolSpec
-from turnkeep.actors.models.draft import Draft
 from turnkeep.actors.models.encoding import describe_tool, encode, encode_body
 from turnkeep.actors.models.endpoint import Endpoint
-from turnkeep.actors.models.events import tokens
 from turnkeep.actors.models.history import Audience
 from turnkeep.actors.models.items import Item, Prompt, Reply, Result
 from turnkeep.actors.models.memo import remembered
 from turnkeep.actors.models.names import digest
 from turnkeep.actors.models.options import options_for
-from turnkeep.actors.models.past import encode_history
+from turnkeep.actors.models.partial_reply import Draft
+from turnkeep.actors.models.request_cache import encode_history
 from turnkeep.actors.models.responses_options import translate
 from turnkeep.actors.models.responses_stream import SIGNED, ResponseReader
+from turnkeep.actors.models.sse import tokens
 from turnkeep.actors.models.text import clean
 
 # The API refuses a lower limit, which chat completions took.

@@ -1,11 +1,11 @@
 """Reads the events of OpenAI's Responses API."""
 
-from turnkeep.actors.conversation import Usage
-from turnkeep.actors.models.contract import ModelError
-from turnkeep.actors.models.draft import Draft, Kind, Part, declined
-from turnkeep.actors.models.events import Event, as_json, malformed, take, take_all, tokens
+from turnkeep.actors.contracts.messages import Usage
+from turnkeep.actors.contracts.model import ModelError
+from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.models.failures import stream_failure
-from turnkeep.actors.secrets import Secrets
+from turnkeep.actors.models.partial_reply import Draft, Kind, Part, declined
+from turnkeep.actors.models.sse import Event, as_json, malformed, take, take_all, tokens
 
 # One model name can be served through two protocols. This start makes a signature neither JSON nor a field's
 # name, so chat completions never sends it, and Responses sends no other.

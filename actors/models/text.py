@@ -3,7 +3,7 @@
 import html
 import re
 
-from turnkeep.actors.conversation import Text
+from turnkeep.actors.contracts.messages import Text
 
 SURROGATE = re.compile("[\ud800-\udfff]")
 START_OF_LABEL = re.compile(r"<(?=\s*+/?\s*+turnkeep-)", re.IGNORECASE)

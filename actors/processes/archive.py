@@ -9,8 +9,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from turnkeep.actors.tools.contract import OutputPage
-from turnkeep.actors.workspaces import folder_name
+from turnkeep.actors.contracts.tool import OutputPage
+from turnkeep.actors.contracts.workspaces import folder_name
 
 logger = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
 import codecs
 
-from turnkeep.actors.secrets import Scrubber, Secrets
+from turnkeep.actors.contracts.secrets import Scrubber, Secrets
 
 
 class CleanText:

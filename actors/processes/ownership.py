@@ -15,7 +15,7 @@ from typing import Any
 import trio
 from attrs import frozen
 
-from turnkeep.actors.secrets import Secrets
+from turnkeep.actors.contracts.secrets import Secrets
 
 logger = logging.getLogger(__name__)
 

@@ -1,14 +1,26 @@
-"""The stored form of entries, states and requests: ASCII JSON, so that any text survives any database."""
+"""The stored form of entries, states and requests: ASCII JSON, so that any text survives any database.
+
+Fields that have their defaults are left out, so changing a default changes the format. A record with a field
+or a tag that is not known here is refused whole, since the next commit would drop what was not understood.
+"""
 
 import json
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from turnkeep.actors.conversation import Block, Entry, Message, Text, ToolCall
-from turnkeep.actors.session.entries import KINDS, Compacted, Trimmed
-from turnkeep.actors.session.requests import Appendable, Asked, Request
+from turnkeep.actors.contracts.entries import KINDS, Compacted, Trimmed
+from turnkeep.actors.contracts.messages import Block, Entry, File, Image, Message, Text, Thinking, ToolCall
+from turnkeep.actors.kernel.behaviour import KeyedRequest, Request
+from turnkeep.actors.session.draft import dumps
+from turnkeep.actors.session.history_edits import Appendable
+from turnkeep.actors.session.intake import Send
+from turnkeep.actors.session.runs import Loop
 from turnkeep.actors.session.state import State
+from turnkeep.actors.session.step import RULES
+from turnkeep.actors.session.tool_loop import ToolLoop
+from turnkeep.actors.session.upgrades import upgrade_state
 from turnkeep.storage.contract import Row
 
 if TYPE_CHECKING:
@@ -16,9 +28,21 @@ if TYPE_CHECKING:
 
 Record = TypeVar("Record")
 
-dumps: Callable[[object], str] = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+BLOCK_TAGS: dict[type, str] = {
+    Text: "text",
+    Thinking: "thinking",
+    Image: "image",
+    File: "file",
+    ToolCall: "tool_call",
+}
+LOOP_TAGS: dict[type, str] = {ToolLoop: "tool_loop"}
+REQUEST_TAGS = {kind: kind.tag for kind in [*RULES, Send] if issubclass(kind, Request)}
 
 _ENTRY_CLASSES = {kind: entry_class for entry_class, kind in KINDS.items()}
+
+
+class Unreadable(ValueError):
+    """A stored record is damaged, or from a newer version. The text holds none of its values."""
 
 
 def to_row(entry: Entry) -> Row:
@@ -29,21 +53,24 @@ def to_row(entry: Entry) -> Row:
 
 
 def from_row(row: Row) -> Entry:
-    body = json.loads(row.body)
-    body.update(seq=row.seq, generation=row.generation, at=row.at)
-    return rebuild(body, _ENTRY_CLASSES[row.kind])
+    with _reading(f"Entry {row.seq}"):
+        body = json.loads(row.body)
+        body.update(seq=row.seq, generation=row.generation, at=row.at)
+        return rebuild(body, _ENTRY_CLASSES[row.kind])
 
 
-def encode(record: State | Asked) -> str:
+def encode(record: State | KeyedRequest) -> str:
     return dumps(plain(record))
 
 
 def decode_state(text: str | None) -> State:
-    return State() if text is None else rebuild(json.loads(text), State)
+    with _reading("The session's state"):
+        return State() if text is None else rebuild(upgrade_state(json.loads(text)), State)
 
 
-def decode_asked(text: str) -> Asked:
-    return rebuild(json.loads(text), Asked)
+def decode_request(text: str) -> KeyedRequest:
+    with _reading("A request"):
+        return rebuild(json.loads(text), KeyedRequest)
 
 
 def plain(record: object) -> dict[str, Any]:
@@ -59,19 +86,35 @@ def rebuild(fields: dict[str, Any], record_class: type[Record]) -> Record:
 @cache
 def prepare() -> None:
     """Compile what every turn needs now, so that the first message does not wait for it."""
-    for record_class in (State, Message, Text, ToolCall):
+    for record_class in (State, ToolLoop, Message, Text, ToolCall):
         _converter().get_unstructure_hook(record_class)
+
+
+@contextmanager
+def _reading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        unknown = ", ".join(sorted(getattr(error, "extra_fields", ())))
+        cause = f"it has the unknown field {unknown}" if unknown else type(error).__name__
+        raise Unreadable(
+            f"{what} cannot be read ({cause}). It is damaged, or from a newer turnkeep."
+        ) from error
 
 
 @cache
 def _converter() -> "Converter":
     from cattrs import Converter
 
-    converter = Converter(omit_if_default=True, detailed_validation=False)
+    converter = Converter(omit_if_default=True, forbid_extra_keys=True, detailed_validation=False)
     converter.register_unstructure_hook_func(_is_json_already, lambda value: value)
     converter.register_structure_hook_func(_is_json_already, lambda value, _: value)
-    for union in (Block, Appendable, Compacted | Trimmed, Request):
-        _tag_union(converter, union)
+
+    _tag(converter, Block, BLOCK_TAGS)
+    _tag(converter, Appendable, KINDS)
+    _tag(converter, Compacted | Trimmed, KINDS)
+    _tag(converter, Loop, LOOP_TAGS)
+    _tag(converter, Request[Any], REQUEST_TAGS)
     return converter
 
 
@@ -79,18 +122,17 @@ def _is_json_already(annotation: Any) -> bool:
     return annotation in (dict[str, Any], dict[str, Any] | None)
 
 
-def _tag_union(converter: "Converter", union: Any) -> None:
-    """Tell a union's members apart by `type`. Unlike cattrs' own strategy, this compiles none until used."""
-    tags = {member: _snake_case(member.__name__) for member in get_args(union)}
-    members = {tag: member for member, tag in tags.items()}
+def _tag(converter: "Converter", annotation: object, tags: Mapping[Any, str]) -> None:
+    """Tell a field's classes apart by `type`. Unlike cattrs' strategy, this compiles none until used."""
+    classes = {tag: record_class for record_class, tag in tags.items()}
 
-    converter.register_unstructure_hook(
-        union, lambda record: {"type": tags[type(record)], **converter.unstructure(record)}
-    )
-    converter.register_structure_hook(
-        union, lambda fields, _: converter.structure(fields, members[fields["type"]])
-    )
+    def write(record: object) -> dict[str, Any]:
+        return {"type": tags[type(record)], **converter.unstructure(record)}
 
+    def read(fields: dict[str, Any], _: object) -> object:
+        rest = dict(fields)
+        record_class = classes[rest.pop("type")]
+        return converter.structure(rest, record_class)
 
-def _snake_case(name: str) -> str:
-    return "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in name)[1:]
+    converter.register_unstructure_hook_func(lambda other: other == annotation, write)
+    converter.register_structure_hook_func(lambda other: other == annotation, read)

@@ -2,101 +2,99 @@
 
 import hashlib
 import json
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Final, Generic, Protocol, TypeVar
+from zlib import crc32
 
-from attrs import Factory, define, evolve
+from attrs import define, evolve, frozen
 
-from turnkeep.actors.agent import Agent
-from turnkeep.actors.conversation import Block, Entry, Message, Role, Text
-from turnkeep.actors.models.contract import Model
-from turnkeep.actors.session.codec import dumps
-from turnkeep.actors.session.entries import Noted, NoteEvent, Queued
-from turnkeep.actors.session.state import Fields, OpenTurn, State
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.entries import Noted, NoteEvent, Queued
+from turnkeep.actors.contracts.messages import Block, Entry, Message, Role, Text
+from turnkeep.actors.contracts.model import Model
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.text import preview
+from turnkeep.actors.kernel.behaviour import Fetched, Lookup, Writes
 
 AnyEntry = TypeVar("AnyEntry", bound=Entry)
 
+dumps: Callable[[object], str] = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
-@define
+
+@define(slots=False, kw_only=True)
+class LogState:
+    """What every subject's part of the state starts from."""
+
+    seq: int = 0
+    """The number of the latest entry."""
+    tickets: int = 0
+    """The latest ticket. They only rise."""
+    updated: float = 0.0
+    """Never goes back, even if the clock does, because marks are forgotten in this order."""
+    alarm: float = 0.0
+    """When the next timer is due, or 0."""
+    suspended: bool = False
+    """The gateway is stopping: start nothing."""
+    deleted: bool = False
+
+    generation: int = 1
+    first_seq: int = 1
+    """Of this generation."""
+
+    def present_run(self) -> tuple[str, str]:
+        """The ids of the turn and the run that new entries serve, or empty texts."""
+        return "", ""
+
+
+Part = TypeVar("Part", bound=LogState, covariant=True)
+
+
+@frozen
 class Facts:
-    """What the rules may know beyond the state. None stands for what the store does not have."""
+    """What the rules know besides the state and the time."""
 
     key: str
     agent: Agent
     rest_left: Callable[[Model], float] = lambda model: 0.0
     """For how many more seconds a model that keeps failing is left alone."""
-    marks: dict[str, str | None] = Factory(dict)
-    entries: dict[int, Entry | None] = Factory(dict)
 
 
-class Lookup(Exception):
-    """A rule needs a mark (by name) or an entry (by number). Add it to the facts, and step again."""
-
-    def __init__(self, wanted: str | int) -> None:
-        self.wanted = wanted
-
-
-class Draft(Fields):
-    """Its dict holds a state's fields and nothing else. What belongs to one step is in slots."""
-
-    __slots__ = ("arrived", "entries", "erase_through", "facts", "forget_before", "marks", "now", "settings")
-
-    def __init__(self, state: State, now: float, facts: Facts) -> None:
-        self.__dict__ = vars(state).copy()
+class Draft(Generic[Part]):
+    def __init__(self, state: Part, now: float, facts: Facts, fetched: Fetched) -> None:
+        self.state: Final = state
         self.now = now
         self.facts = facts
+        self.key = facts.key
+        self.agent = facts.agent
         self.settings = facts.agent.settings
 
-        self.entries: list[Entry] = []
-        self.marks: dict[str, str] = {}
-        self.erase_through = 0
-        self.forget_before: float | None = None
+        self.writes = Writes()
         self.arrived: dict[str, Message] = {}
         """The messages of the turns that were accepted in this step."""
+        self._fetched = fetched
 
     def append(self, entry: AnyEntry) -> AnyEntry:
-        self.seq += 1
-        if (entry.seq, entry.generation) != (self.seq, self.generation) or not entry.at:
-            entry = evolve(entry, seq=self.seq, generation=self.generation, at=entry.at or self.now)
-        self.entries.append(entry)
+        state = self.state
+        state.seq += 1
+        if (entry.seq, entry.generation) != (state.seq, state.generation) or not entry.at:
+            entry = evolve(entry, seq=state.seq, generation=state.generation, at=entry.at or self.now)
+        self.writes.entries.append(entry)
         return entry
 
     def say(self, role: Role, content: str | tuple[Block, ...], **fields: Any) -> Message:
-        self.seq += 1
-        blocks = (Text(content),) if isinstance(content, str) else content
-        message = Message(role, blocks, seq=self.seq, generation=self.generation, at=self.now, **fields)
-        self.entries.append(message)
-        return message
-
-    def note(self, event: NoteEvent, text: str, *, started: float = 0.0, model: str = "") -> None:
-        """Record something about the present run, if there is one."""
-        turn, run = (self.run.turns[0].id, self.run.id) if self.run else ("", "")
-        self.append(Noted(event, text, turn, run, started, model))
-
-    def new_ticket(self) -> int:
-        self.tickets += 1
-        return self.tickets
-
-    def new_id(self) -> str:
-        return derive_id(self.facts.key, self.new_ticket(), self.now)
-
-    def remember(self, name: str, value: object) -> None:
-        self.marks[name] = dumps(value)
-
-    def recall(self, name: str) -> Any:
-        if name not in self.marks and name not in self.facts.marks:
-            raise Lookup(name)
-
-        stored = self.marks.get(name) or self.facts.marks[name]
-        return None if stored is None else json.loads(stored)
+        state, blocks = self.state, (Text(content),) if isinstance(content, str) else content
+        return self.append(
+            Message(role, blocks, seq=state.seq + 1, generation=state.generation, at=self.now, **fields)
+        )
 
     def message_at(self, seq: int) -> Message | None:
         """The message that an entry is or holds, unless it has been erased."""
-        from_end = self.seq - seq + 1
-        if from_end <= len(self.entries):
-            entry: Entry | None = self.entries[-from_end]
-        elif seq in self.facts.entries:
-            entry = self.facts.entries[seq]
+        from_end = self.state.seq - seq + 1
+        if from_end <= len(self.writes.entries):
+            entry: Entry | None = self.writes.entries[-from_end]
+        elif seq in self._fetched.entries:
+            entry = self._fetched.entries[seq]
         else:
             raise Lookup(seq)
 
@@ -104,10 +102,37 @@ class Draft(Fields):
             return entry.message
         return entry if isinstance(entry, Message) else None
 
-    def message_of(self, turn: OpenTurn) -> Message:
-        message = self.message_at(turn.seq) if turn.seq else self.arrived[turn.id]
-        assert message is not None, "the message of an open turn is never erased"
-        return message
+    def set_mark(self, name: str, value: object) -> None:
+        """A mark is kept in the store under its name, outside the state."""
+        self.writes.marks[name] = dumps(value)
+
+    def mark(self, name: str) -> Any:
+        if name not in self.writes.marks and name not in self._fetched.marks:
+            raise Lookup(name)
+        stored = self.writes.marks.get(name) or self._fetched.marks[name]
+        return None if stored is None else json.loads(stored)
+
+    def new_ticket(self) -> int:
+        self.state.tickets += 1
+        return self.state.tickets
+
+    def new_id(self) -> str:
+        return derive_id(self.key, self.new_ticket(), self.now)
+
+    def backoff(self, failures: int, retry_after: float | None = None) -> float:
+        """How long to wait: it doubles from a second, and is never less than the other side asked for.
+
+        The jitter comes from the session and its tickets, so sessions spread out and the rules stay pure.
+        """
+        jitter = crc32(ascii((self.key, self.state.tickets)).encode()) / 2**32
+        if isinstance(retry_after, int | float) and 0 < retry_after <= limits.LONGEST_WAIT:
+            return retry_after + jitter / 4
+        return min(2.0 ** min(failures - 1, 16), limits.LONGEST_BACKOFF) * (1 - jitter / 2)
+
+    def note(self, event: NoteEvent, text: str, *, started: float = 0.0, model: str = "") -> None:
+        """Record something for the operator, about the present run if there is one."""
+        turn, run = self.state.present_run()
+        self.append(Noted(event, text, turn, run, started, model))
 
 
 def derive_id(*parts: object) -> str:
@@ -124,3 +149,22 @@ def replaced(records: tuple[Record, ...], old: Record, new: Record) -> tuple[Rec
 
 def without(records: tuple[Record, ...], old: Record) -> tuple[Record, ...]:
     return tuple([record for record in records if record is not old])
+
+
+class _HasId(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
+Identified = TypeVar("Identified", bound=_HasId)
+
+
+def pick(records: Sequence[Identified], typed: str, what: str) -> Identified:
+    """The one record whose id starts with what was typed."""
+    matches = [record for record in records if record.id.startswith(typed)]
+    if len(matches) > 1:
+        ids = ", ".join(record.id for record in matches)
+        raise Refused(f"There is more than one {what}. Name one of: {ids}.")
+    if not matches:
+        raise Refused(f"There is no {what} {preview(typed)}".rstrip() + ".", "not_found")
+    return matches[0]

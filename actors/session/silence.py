@@ -2,7 +2,7 @@
 
 import re
 
-from turnkeep.actors.conversation import Block, Text
+from turnkeep.actors.contracts.messages import Block, Text
 
 SILENCE = "NO_REPLY"
 

@@ -4,10 +4,16 @@ from typing import Literal
 
 from attrs import frozen
 
-from turnkeep.actors.channel import Route
-from turnkeep.actors.session.entries import JobEnded, JobKind, JobStatus, Origin
-from turnkeep.actors.session.requests import Approval
-from turnkeep.actors.session.state import Fields, Job, Run, Schedule, Undeliverable
+from turnkeep.actors.contracts.approvals import Approval
+from turnkeep.actors.contracts.entries import JobEnded, JobKind, JobStatus, Origin
+from turnkeep.actors.contracts.replies import Route
+from turnkeep.actors.session.approvals import pending
+from turnkeep.actors.session.jobs import Job
+from turnkeep.actors.session.outbox import Undeliverable
+from turnkeep.actors.session.resets import ResetsState
+from turnkeep.actors.session.runs import Run
+from turnkeep.actors.session.schedules import Schedule
+from turnkeep.actors.session.tool_calls import Call
 
 Activity = Literal["idle", "running", "waiting for approval", "summarising"]
 
@@ -58,8 +64,8 @@ class SessionStatus:
     deleted: bool
 
 
-def status_of(key: str, state: Fields) -> SessionStatus:
-    approvals = state.approvals(key)
+def status_of(key: str, state: ResetsState) -> SessionStatus:
+    approvals = pending(state, key)
     return SessionStatus(
         key=key,
         generation=state.generation,
@@ -88,7 +94,7 @@ def job_info(job: Job | JobEnded) -> JobInfo:
     return JobInfo(job.id, job.kind, job.task, job.origin, job.started, job.status, job.at, job.child)
 
 
-def _activity(state: Fields, has_approvals: bool) -> Activity:
+def _activity(state: ResetsState, has_approvals: bool) -> Activity:
     if has_approvals:
         return "waiting for approval"
     if state.run or state.queue:
@@ -96,14 +102,14 @@ def _activity(state: Fields, has_approvals: bool) -> Activity:
     return "summarising" if state.summary else "idle"
 
 
-def _turns(state: Fields) -> tuple[TurnStatus, ...]:
+def _turns(state: ResetsState) -> tuple[TurnStatus, ...]:
     turns = []
     for turn in state.open_turns():
         running = state.run is not None and turn in state.run.turns
-        if state.suspended and not (state.run and any(call.approval_expires for call in state.run.calls)):
+        if state.suspended and not any(call.approval_expires for call in state.calls):
             why = "waits for a gateway to start"
         elif state.run and running:
-            why = _why_running(state.run)
+            why = _why_running(state.run, state.calls)
         elif state.summary and (not state.run or turn in state.summary.turns):
             why = "waits for a summary"
         else:
@@ -113,11 +119,11 @@ def _turns(state: Fields) -> tuple[TurnStatus, ...]:
     return tuple(turns)
 
 
-def _why_running(run: Run) -> str:
-    if run.admission and not run.admission.granted:
+def _why_running(run: Run, calls: tuple[Call, ...]) -> str:
+    if run.waits_to_resume:
         return "was interrupted twice, and waits to resume alone"
-    if asking := [f"{call.tool} ({call.id})" for call in run.calls if call.approval_expires]:
+    if asking := [f"{call.tool} ({call.id})" for call in calls if call.approval_expires]:
         return f"waits for approval of {', '.join(asking)}"
-    if run.calls:
-        return f"runs {', '.join(call.tool for call in run.calls)}"
-    return "waits for the model" if run.ticket else "waits to try the model again"
+    if calls:
+        return f"runs {', '.join(call.tool for call in calls)}"
+    return "waits for the model" if run.loop.ticket else "waits to try the model again"

@@ -1,154 +1,144 @@
-"""The one way in which a session changes: `step(state, mail, now)`. It is pure."""
+"""The one way in which a session changes, and what should be running afterwards. Both are pure."""
 
-from typing import NamedTuple, assert_never
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any
 
-from turnkeep.actors.session import reports
-from turnkeep.actors.session.copies import from_fields
-from turnkeep.actors.session.draft import Draft, Facts
-from turnkeep.actors.session.requests import Answer, Asked
-from turnkeep.actors.session.rules import (
-    approvals,
-    calls,
-    compaction,
-    delivery,
-    erasure,
-    hooks,
-    jobs,
-    posts,
-    queue,
-    recovery,
-    resets,
-    runs,
-    schedules,
-    subagents,
-)
-from turnkeep.actors.session.rules.answers import answer, finish_call
-from turnkeep.actors.session.state import State
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.settings import Settings
+from turnkeep.actors.kernel.behaviour import Answer, Effect, Fetched, KeyedRequest, Request, Step, Tick
+from turnkeep.actors.session import intake, recovery, tool_calls
+from turnkeep.actors.session.aborts import Abort
+from turnkeep.actors.session.approvals import Resolve
+from turnkeep.actors.session.draft import Draft, Facts, dumps
+from turnkeep.actors.session.history_edits import Append, Inject
+from turnkeep.actors.session.intake import Send
+from turnkeep.actors.session.jobs import Dismiss
+from turnkeep.actors.session.resets import Reset
+from turnkeep.actors.session.saved_values import SetState
+from turnkeep.actors.session.schedules import AddSchedule
+from turnkeep.actors.session.state import DraftState, State
+from turnkeep.actors.session.subagents import Assign
+from turnkeep.actors.session.subjects import SUBJECTS
+from turnkeep.actors.session.tool_calls import ToolFinished
+
+_TABLES = [*(subject.rules for subject in SUBJECTS), recovery.RULES]
+RULES = {kind: [table[kind] for table in _TABLES if kind in table] for kind in chain(*_TABLES)}
+
+_FIRE = [subject.fire for subject in SUBJECTS if subject.fire]
+_START = [subject.start for subject in SUBJECTS if subject.start]
+_CONCLUDE = [subject.conclude for subject in SUBJECTS if subject.conclude]
+_TIMERS = [subject.timers for subject in SUBJECTS if subject.timers]
+_EFFECTS = [subject.effects for subject in SUBJECTS if subject.effects]
+
+# Whatever brings content makes a deleted session exist again.
+REVIVING = (Inject, SetState, AddSchedule, Append, Assign)
 
 
-class Step(NamedTuple):
-    state: State
-    """The very same object if nothing changed."""
-    draft: Draft
-    """Holds the entries and marks to write."""
-    answer: Answer | None
-
-
-def step(state: State, mail: reports.Mail, now: float, facts: Facts) -> Step:
-    """Raises `Refused` for a request that changes nothing, and `Lookup` if the facts lack something."""
-    draft = Draft(state, now, facts)
+def step(state: State, mail: object, now: float, facts: Facts, fetched: Fetched) -> Step[State]:
+    """Raises `Refused` for a request that changes nothing, and `Lookup` for what has not been fetched."""
+    draft = Draft(DraftState(**vars(state)), now, facts, fetched)
 
     # A request meets the session as it is now. A report tells of the past, so it goes before the timers.
-    if isinstance(mail, Asked):
-        _fire_timers(draft)
-        result = answer(draft, mail)
+    if isinstance(mail, KeyedRequest):
+        _each(_FIRE, draft)
+        answer = _answer(draft, mail)
     else:
         _hear(draft, mail)
-        _fire_timers(draft)
-        result = None
+        _each(_FIRE, draft)
+        answer = None
 
-    if not draft.suspended:
-        _start_work(draft)
-    queue.store_waiting(draft)
-    draft.alarm = _next_timer(draft)
+    if not draft.state.suspended:
+        _each(_START, draft)
+    _each(_CONCLUDE, draft)
+    draft.state.alarm = min([time for timers in _TIMERS for time in timers(draft) if time], default=0.0)
 
     # Most steps append, and need no comparison to know that they changed something.
-    if not draft.entries and not draft.marks and vars(draft) == vars(state):
-        return Step(state, draft, result)
+    if not draft.writes.entries and not draft.writes.marks and vars(draft.state) == vars(state):
+        return Step(state, draft.writes, answer)
 
-    draft.updated = max(now, draft.updated)
-    return Step(from_fields(State, vars(draft)), draft, result)
-
-
-def _hear(draft: Draft, report: reports.Report) -> None:
-    match report:
-        case reports.ModelReplied():
-            runs.model_replied(draft, report)
-        case reports.ToolFinished():
-            finish_call(draft, report)
-        case reports.ModelFailed():
-            runs.model_failed(draft, report)
-        case reports.Emitted():
-            calls.emitted(draft, report)
-            jobs.emitted(draft, report)
-        case reports.CommandEnded():
-            jobs.command_ended(draft, report)
-        case reports.PartDelivered():
-            delivery.part_delivered(draft, report)
-        case reports.DeliveryEnded():
-            delivery.ended(draft, report)
-        case reports.Posted():
-            subagents.posted(draft, report)
-        case reports.HookEnded():
-            hooks.ended(draft, report)
-        case reports.Summarised():
-            compaction.summarised(draft, report)
-        case reports.SummaryFailed():
-            compaction.failed(draft, report)
-        case reports.Erase():
-            erasure.erase_slice(draft, report)
-        case reports.Admitted():
-            recovery.admitted(draft, report)
-        case reports.Woke():
-            recovery.woke(draft, report)
-        case reports.Parked():
-            recovery.park(draft, report)
-        case reports.Suspend():
-            recovery.suspend(draft)
-        case reports.Pause():
-            draft.suspended = True
-        case reports.Tick():
-            pass
-        case _:
-            assert_never(report)
+    draft.state.updated = max(now, state.updated)
+    return Step(State(**vars(draft.state)), draft.writes, answer)
 
 
-def _fire_timers(draft: Draft) -> None:
-    if draft.run:
-        approvals.expire(draft)
-        runs.time_out(draft)
-    if draft.jobs:
-        jobs.time_out(draft)
-
-    resets.rotate(draft)
-    if draft.schedules:
-        schedules.fire(draft)
-    if draft.oldest_ended or draft.erasure:
-        erasure.expire(draft)
+def wanted(state: State) -> dict[int, Effect]:
+    """It depends on the state alone, so after a crash the same function finds what to resume."""
+    return {
+        record.ticket: record for effects in _EFFECTS for record in effects(state) if record and record.ticket
+    }
 
 
-def _start_work(draft: Draft) -> None:
-    """Give a ticket to whatever can start. The order lets each part see what the ones before it added."""
-    if draft.summary:
-        compaction.start(draft)
-    runs.advance(draft)
-    if draft.jobs:
-        jobs.start(draft)
-
-    subagents.keep_in_touch(draft)
-    if draft.posts:
-        posts.start(draft)
-    if draft.outbox:
-        delivery.start(draft)
-    if draft.hooks:
-        hooks.start(draft)
-    if draft.erasure:
-        erasure.start(draft)
+def overdue(state: State, settings: Settings, now: float) -> list[int]:
+    """The tickets that the next commit will take back, whatever else it holds."""
+    tickets = [job.ticket for job in state.jobs if job.deadline <= now]
+    if state.run and state.run.deadline(settings.timeout) <= now:
+        tickets += [state.run.loop.ticket, *(call.ticket for call in state.calls)]
+    return tickets
 
 
-def _next_timer(draft: Draft) -> float:
-    times = [resets.next_rotation(draft)[0], erasure.next_timer(draft)]
-    if draft.run:
-        times += runs.timers(draft, draft.run)
-    if draft.jobs or draft.schedules:
-        times += [job.deadline for job in draft.jobs]
-        times += [schedule.next_at for schedule in draft.schedules]
+def is_urgent(request: Request[Any]) -> bool:
+    """Whatever may end the work that has filled a mailbox must get past it."""
+    if isinstance(request, Send):
+        return intake.is_slash_command(request)
+    return isinstance(request, Abort | Reset | Resolve | Dismiss)
 
-    # These only hold work back. Once one has passed, the work waits for something else.
-    if draft.queue or draft.outbox or draft.hooks:
-        waits = [turn.held_until for turn in draft.queue]
-        waits += [record.retry_at for record in draft.outbox]
-        waits += [record.retry_at for record in draft.hooks]
-        times += [time for time in waits if time > draft.now]
 
-    return min(filter(None, times), default=0.0)
+def request_mark(request: Request[Any], id: str) -> str:
+    """Holds the answer."""
+    return f"request:{request.tag.title().replace('_', '')}:{id}"
+
+
+def _each(functions: Sequence[Callable[[Draft[DraftState]], None]], draft: Draft[DraftState]) -> None:
+    for function in functions:
+        function(draft)
+
+
+def _answer(draft: Draft[DraftState], keyed: KeyedRequest) -> Answer:
+    """Asking twice under one id is the same as asking once."""
+    request = keyed.request
+    if isinstance(request, Send):
+        return intake.accept(draft, keyed.id, request, fresh=keyed.fresh)
+
+    mark = request_mark(request, keyed.id)
+    earlier: Answer | None = None if keyed.fresh else draft.mark(mark)
+    if earlier is not None:
+        return earlier
+
+    answer = _carry_out(draft, request)
+    if isinstance(request, REVIVING):
+        draft.state.deleted = False
+
+    # Stopping a session that has never existed should not create it.
+    if draft.state.updated or not isinstance(request, Abort | Dismiss):
+        draft.set_mark(mark, answer)
+    return answer
+
+
+def _carry_out(draft: Draft[DraftState], request: Request[Any]) -> Answer:
+    [rule] = RULES[type(request)]
+    answer: Answer = rule(draft, request)
+    return answer
+
+
+def _hear(draft: Draft[DraftState], report: object) -> None:
+    if isinstance(report, ToolFinished):
+        _finish_call(draft, report)
+    elif not isinstance(report, Tick):
+        for rule in RULES[type(report)]:
+            rule(draft, report)
+
+
+def _finish_call(draft: Draft[DraftState], report: ToolFinished) -> None:
+    """Store a call's result. The session's own tools return a request, whose answer is the result."""
+    call = tool_calls.find(draft, report.ticket)
+    if call is None:
+        return
+
+    if report.request is None:
+        tool_calls.finish(draft, call, report.content, error=report.error)
+        return
+
+    try:
+        tool_calls.finish(draft, call, dumps(_carry_out(draft, report.request)), error=False)
+    except Refused as refusal:
+        tool_calls.finish(draft, call, str(refusal), error=True)

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from attrs import frozen
 
-from turnkeep.actors.tools.contract import ToolError
+from turnkeep.actors.contracts.tool import ToolError
 
 LONGEST_PATH = 1024
 

@@ -8,12 +8,12 @@ from io import BytesIO
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
-from turnkeep.actors.conversation import File, Image, Text
-from turnkeep.actors.effects.tools import SessionContext
+from turnkeep.actors.contracts.messages import File, Image, Text
+from turnkeep.actors.contracts.secrets import MARK
+from turnkeep.actors.contracts.tool import Tool, ToolContext, ToolError
+from turnkeep.actors.effects.tool_calls import SessionContext
 from turnkeep.actors.models.attachments import MAGIC_NUMBERS, MAX_IMAGE_BASE64
-from turnkeep.actors.secrets import MARK
 from turnkeep.actors.tools.confinement import Place, locate
-from turnkeep.actors.tools.contract import Tool, ToolContext, ToolError
 from turnkeep.actors.tools.function import tool
 from turnkeep.actors.tools.text_files import SAMPLE_BYTES, TextFormat, format_of, read_page, replace_text
 

@@ -13,11 +13,11 @@ from typing import Any, Generic, ParamSpec, Protocol, TypeVar, get_args, overloa
 import trio
 from attrs import evolve, field, frozen
 
-from turnkeep.actors.calling import call
 from turnkeep.actors.contracts.conversion import ConversionError
+from turnkeep.actors.contracts.model import ToolSpec
 from turnkeep.actors.contracts.shapes import Member, object_shape, shape_of
-from turnkeep.actors.models.contract import ToolSpec
-from turnkeep.actors.tools.contract import Policy, Tool, ToolContext, ToolError
+from turnkeep.actors.contracts.tool import Policy, Tool, ToolContext, ToolError
+from turnkeep.actors.tools.user_functions import call
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -6,7 +6,7 @@ from typing import BinaryIO, TextIO
 
 from attrs import frozen
 
-from turnkeep.actors.tools.contract import ToolError
+from turnkeep.actors.contracts.tool import ToolError
 
 SAMPLE_BYTES = 8192
 PAGE_CHARACTERS = 16_000

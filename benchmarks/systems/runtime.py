@@ -11,7 +11,7 @@ import trio
 import turnkeep
 from benchmarks import script
 from turnkeep.actors.api.core import core_of
-from turnkeep.actors.session.requests import Append
+from turnkeep.actors.session.history_edits import Append
 
 run = trio.run
 

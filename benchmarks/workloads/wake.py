@@ -8,7 +8,7 @@ from benchmarks.meters import STORE, Figures, ms_for, profiled
 from benchmarks.sizes import Size
 from benchmarks.systems.runtime import InstantModel, line_of, open_chat
 from turnkeep import Settings
-from turnkeep.actors.session.entries import Compacted
+from turnkeep.actors.contracts.entries import Compacted
 
 KEY = "user"
 SHORTER_BY = 100

@@ -6,7 +6,7 @@ import ipaddress
 from typing import Any
 from urllib.parse import urlsplit
 
-from turnkeep.actors.refusal import Refused
+from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.channels.control.protocol.methods import Change, Method, SessionsImport
 from turnkeep.channels.control.settings import ControlSettings, Token
 

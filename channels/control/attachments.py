@@ -5,10 +5,9 @@ import mimetypes
 
 import trio
 
-from turnkeep.actors import limits
-from turnkeep.actors.api import checks
-from turnkeep.actors.conversation import File, Image
-from turnkeep.actors.refusal import Refused
+from turnkeep.actors.contracts import checks, limits
+from turnkeep.actors.contracts.messages import File, Image
+from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.channels.control.protocol.records import Attachment
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")

@@ -10,7 +10,7 @@ from typing import Any
 import trio
 from attrs import Factory, define, evolve
 
-from turnkeep.actors.refusal import Refused
+from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.channels.control.link import Address, Link, Lost, event_of, open_link, result_of
 from turnkeep.channels.control.protocol import frames
 from turnkeep.channels.control.protocol.events import ImportProgress

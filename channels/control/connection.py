@@ -13,9 +13,9 @@ from wsproto.frame_protocol import CloseReason
 
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.actors.background import background
-from turnkeep.actors.logs import log
-from turnkeep.actors.refusal import Refused
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.kernel.logs import log
+from turnkeep.actors.kernel.nurseries import background
 from turnkeep.channels.control import access
 from turnkeep.channels.control.dispatch import Dispatcher, method_of, params_of
 from turnkeep.channels.control.lanes import Lanes

@@ -4,8 +4,8 @@ from typing import Any
 
 import trio
 
-from turnkeep.actors.logs import describe, log_fault
-from turnkeep.actors.refusal import Refused
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.kernel.logs import describe, log_fault
 from turnkeep.channels.control import access
 from turnkeep.channels.control.handlers.table import HANDLERS
 from turnkeep.channels.control.lanes import Lanes

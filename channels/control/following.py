@@ -2,7 +2,7 @@
 
 import trio
 
-from turnkeep.actors.refusal import Refused
+from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.channels.control.calling import Patience, unreachable
 from turnkeep.channels.control.link import Address, Link, Lost, event_of, open_link
 from turnkeep.channels.control.protocol.events import Chat, SessionEntry, ToolOutput

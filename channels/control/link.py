@@ -14,8 +14,8 @@ from attrs import field, frozen
 from trio_websocket import ConnectionClosed, ConnectionRejected, WebSocketConnection, wrap_client_stream
 from wsproto.frame_protocol import CloseReason
 
-from turnkeep.actors.background import background
-from turnkeep.actors.refusal import Refused
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.kernel.nurseries import background
 from turnkeep.channels.control.pipe import Pipe, open_pipe
 from turnkeep.channels.control.protocol.events import EVENTS, Event
 from turnkeep.channels.control.protocol.frames import Failure, request_frame

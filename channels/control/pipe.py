@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, suppress
 import trio
 from wsproto.frame_protocol import CloseReason, FrameProtocol
 
-from turnkeep.actors.background import background
+from turnkeep.actors.kernel.nurseries import background
 
 SLICE_BYTES = 64 * 1024
 ROOM_BYTES = 1024 * 1024

@@ -10,8 +10,8 @@ from attrs import frozen
 
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.actors.background import background
-from turnkeep.actors.logs import log
+from turnkeep.actors.kernel.logs import log
+from turnkeep.actors.kernel.nurseries import background
 from turnkeep.channels.console.files import respond
 from turnkeep.channels.control import access, listening
 from turnkeep.channels.control.connection import Shared, serve_websocket

@@ -9,13 +9,13 @@ from attrs import Factory, define
 
 from turnkeep.actors.api.core import Core
 from turnkeep.actors.api.session import Session
-from turnkeep.actors.api.watching import Event
-from turnkeep.actors.conversation import Entry
-from turnkeep.actors.feed import Delta, ToolOutput
-from turnkeep.actors.limits import STORE_RETRY_SECONDS
-from turnkeep.actors.refusal import Refused
+from turnkeep.actors.api.watcher import Event
+from turnkeep.actors.contracts.limits import STORE_RETRY_SECONDS
+from turnkeep.actors.contracts.messages import Entry
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.streams import Delta, ToolOutput
+from turnkeep.actors.effects.scope import Committed
 from turnkeep.actors.session.status import status_of
-from turnkeep.actors.supervision.host import Committed
 from turnkeep.channels.control import views
 from turnkeep.channels.control.lanes import Lanes
 from turnkeep.channels.control.outlet import Outlet
@@ -182,11 +182,9 @@ def changes(core: Core, note: Callable[[str], None]) -> Iterator[None]:
     def observe(committed: Committed) -> None:
         note(committed.key)
 
-    observers = core.writer().host.observers
-    observers.append(observe)
     core.feed.listeners.append(note)
     try:
-        yield
+        with core.observing(observe):
+            yield
     finally:
-        observers.remove(observe)
         core.feed.listeners.remove(note)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Literal
 
 from turnkeep.actors.api.core import Core
-from turnkeep.actors.conversation import Entry, Message
-from turnkeep.actors.journal import PAGE, erased_through
-from turnkeep.actors.refusal import Refused
-from turnkeep.actors.session.entries import Noted, Queued
+from turnkeep.actors.context.journal import PAGE, erased_through
+from turnkeep.actors.contracts.entries import Noted, Queued
+from turnkeep.actors.contracts.messages import Entry, Message
+from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.session.state import State
 from turnkeep.channels.control.protocol.records import Span
 from turnkeep.channels.control.protocol.results import Timeline
@@ -118,11 +118,11 @@ def _spans_of_note(note: Noted) -> Iterator[Span]:
 def _going_on(state: State, turn_id: str) -> Iterator[Span]:
     run = state.run
     if run and any(turn.id == turn_id for turn in run.turns):
-        for call in run.calls:
+        for call in state.calls:
             kind: Literal["approval", "tool"] = "approval" if call.approval_expires else "tool"
             yield Span(kind=kind, started=call.since or state.updated, name=call.tool)
-        if run.ticket and not run.calls:
-            yield Span(kind="model", started=run.since)
+        if run.loop.ticket and not state.calls:
+            yield Span(kind="model", started=run.loop.since)
         return
 
     for turn in state.open_turns():

@@ -4,8 +4,8 @@ from typing import Any
 
 from attrs import asdict, evolve
 
-from turnkeep.actors.conversation import Block, Entry, File, Image, Message, Text, Thinking, ToolCall
-from turnkeep.actors.session import entries
+from turnkeep.actors.contracts import entries
+from turnkeep.actors.contracts.messages import Block, Entry, File, Image, Message, Text, Thinking, ToolCall
 from turnkeep.actors.session.status import JobInfo, SessionStatus
 from turnkeep.channels.control.protocol import events, records, results
 

@@ -11,9 +11,9 @@ from typing import get_args
 from attrs import asdict
 
 from turnkeep.actors.api.core import Core
-from turnkeep.actors.conversation import Message, Status, Usage
-from turnkeep.actors.session.entries import Noted
-from turnkeep.actors.supervision.host import Committed
+from turnkeep.actors.contracts.entries import Noted
+from turnkeep.actors.contracts.messages import Message, Status, Usage
+from turnkeep.actors.effects.scope import Committed
 from turnkeep.channels.ops.probes import why_not_ready
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -77,7 +77,7 @@ class Metrics:
             calls.add(message.at - message.started)
 
     def render(self, connections: int) -> str:
-        resting = dict.fromkeys(self._core.writer().host.services.health.resting(), 1)
+        resting = dict.fromkeys(self._core.health.resting(), 1)
         families = [
             *(_family(name, "gauge", about, {"": value}) for name, about, value in self._gauges(connections)),
             *(
@@ -98,17 +98,15 @@ class Metrics:
     def _gauges(self, connections: int) -> list[tuple[str, str, float]]:
         supervisor = self._core.writer()
         now = supervisor.host.timing.clock()
-        states = [seat.actor.state for seat in supervisor.seats.values() if seat.actor]
+        states = self._core.live_states()
         turns = [turn.at for state in states for turn in state.open_turns()]
         replies = [delivery.at for state in states for delivery in state.outbox]
-        approvals = sum(
-            bool(call.approval_expires) for state in states if state.run for call in state.run.calls
-        )
+        approvals = sum(bool(call.approval_expires) for state in states for call in state.calls)
 
         return [
             ("ready", "1 unless the gateway drains or cannot commit.", int(not why_not_ready(self._core))),
             ("connections", "Open control connections.", connections),
-            ("active_sessions", "Sessions with an actor.", len(supervisor.seats)),
+            ("active_sessions", "Sessions with an actor.", len(supervisor.slots)),
             ("open_turns", "Turns that have not settled.", len(turns)),
             ("oldest_open_turn_seconds", "Age of the oldest of them.", now - min(turns, default=now)),
             ("queue_depth", "Turns that wait for a run.", sum(len(state.queue) for state in states)),
@@ -126,12 +124,9 @@ def happened_now(message: Message, committed: Committed) -> bool:
 
 @contextmanager
 def measuring(core: Core) -> Iterator[Metrics]:
-    metrics, observers = Metrics(core), core.writer().host.observers
-    observers.append(metrics.observe)
-    try:
+    metrics = Metrics(core)
+    with core.observing(metrics.observe):
         yield metrics
-    finally:
-        observers.remove(metrics.observe)
 
 
 def _labelled(label: str, counts: Mapping[str, int]) -> dict[str, float]:

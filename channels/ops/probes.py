@@ -16,7 +16,7 @@ def why_not_ready(core: Core) -> str:
         return "The gateway is stopping."
 
     # Only a commit clears the problem, and a gateway that is not ready is sent nothing to commit.
-    return NO_STORE if supervisor.host.store_problem and supervisor.seats else ""
+    return NO_STORE if supervisor.host.store_problem and supervisor.slots else ""
 
 
 async def probe(core: Core) -> str:

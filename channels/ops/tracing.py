@@ -22,9 +22,9 @@ from opentelemetry.sdk.trace.sampling import DEFAULT_ON
 
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.actors.conversation import Message, Usage
-from turnkeep.actors.session.entries import Noted
-from turnkeep.actors.supervision.host import Committed
+from turnkeep.actors.contracts.entries import Noted
+from turnkeep.actors.contracts.messages import Message, Usage
+from turnkeep.actors.effects.scope import Committed
 from turnkeep.channels.ops.metrics import happened_now
 
 FLUSH_SECONDS = 3.0
@@ -45,12 +45,10 @@ async def open_tracing(runtime: Runtime, endpoint: str | None = None) -> AsyncIt
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(endpoint)))
 
     spans = _Spans(provider.get_tracer("turnkeep"), ids)
-    observers = core_of(runtime).writer().host.observers
-    observers.append(spans.observe)
     try:
-        yield
+        with core_of(runtime).observing(spans.observe):
+            yield
     finally:
-        observers.remove(spans.observe)
         with trio.move_on_after(FLUSH_SECONDS, shield=True):
             await trio.to_thread.run_sync(provider.shutdown, abandon_on_cancel=True)
 

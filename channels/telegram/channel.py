@@ -5,7 +5,7 @@ import logging
 import trio
 
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.actors.channel import Reply
+from turnkeep.actors.contracts.replies import Reply
 from turnkeep.channels.telegram.access import Access
 from turnkeep.channels.telegram.api import BotApi
 from turnkeep.channels.telegram.buttons import MENU

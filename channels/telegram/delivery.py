@@ -7,8 +7,8 @@ import trio
 from attrs import evolve, frozen
 
 from turnkeep.actors.api.session import Session
-from turnkeep.actors.channel import DeliveryDelayed, DeliveryRefused, Reply
-from turnkeep.actors.conversation import File
+from turnkeep.actors.contracts.messages import File
+from turnkeep.actors.contracts.replies import DeliveryDelayed, DeliveryRefused, Reply
 from turnkeep.channels.telegram import limits
 from turnkeep.channels.telegram.api import Rejected, Unreachable
 from turnkeep.channels.telegram.buttons import approval_buttons

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import trio
 from attrs import Factory, frozen
 
-from turnkeep.actors.conversation import File, Image
-from turnkeep.actors.limits import ATTACHMENT_CHARACTERS, ATTACHMENTS
+from turnkeep.actors.contracts.limits import ATTACHMENT_CHARACTERS, ATTACHMENTS
+from turnkeep.actors.contracts.messages import File, Image
 from turnkeep.channels.telegram import limits
 from turnkeep.channels.telegram.api import BotApi, Rejected, TelegramError
 from turnkeep.channels.telegram.contents import Attached

@@ -16,10 +16,10 @@ import trio
 from attrs import define, evolve
 
 from turnkeep.actors.api.session import Session
-from turnkeep.actors.channel import Reply
-from turnkeep.actors.conversation import Entry, Message
-from turnkeep.actors.feed import Delta
-from turnkeep.actors.refusal import Refused
+from turnkeep.actors.contracts.messages import Entry, Message
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.replies import Reply
+from turnkeep.actors.contracts.streams import Delta
 from turnkeep.channels.telegram import limits
 from turnkeep.channels.telegram.api import Rejected, TelegramError
 from turnkeep.channels.telegram.chats import Chats

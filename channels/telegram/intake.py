@@ -9,9 +9,9 @@ import trio
 from attrs import Factory, define
 
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.actors.channel import Route
-from turnkeep.actors.limits import QUOTE_CHARACTERS
-from turnkeep.actors.refusal import Refused
+from turnkeep.actors.contracts.limits import QUOTE_CHARACTERS
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.replies import Route
 from turnkeep.channels.telegram import limits
 from turnkeep.channels.telegram.access import Access
 from turnkeep.channels.telegram.api import BotApi, Json

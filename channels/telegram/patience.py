@@ -7,7 +7,7 @@ from typing import TypeVar
 import trio
 
 from turnkeep.actors.api.session import Session
-from turnkeep.actors.refusal import Refused
+from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.channels.telegram.limits import Timing
 from turnkeep.channels.telegram.places import Place
 from turnkeep.storage.contract import StoreError

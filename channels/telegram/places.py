@@ -4,7 +4,7 @@ from typing import Self
 
 from attrs import frozen
 
-from turnkeep.actors.channel import Route
+from turnkeep.actors.contracts.replies import Route
 from turnkeep.channels.telegram.api import Json
 
 GENERAL_TOPIC = 1

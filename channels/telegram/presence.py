@@ -9,8 +9,8 @@ from attrs import Factory, define, evolve
 
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.api.session import Session
-from turnkeep.actors.channel import Route
-from turnkeep.actors.refusal import Refused
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.replies import Route
 from turnkeep.channels.telegram import limits
 from turnkeep.channels.telegram.chats import Chats
 from turnkeep.channels.telegram.drafts import Drafts, Writing

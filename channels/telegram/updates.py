@@ -5,7 +5,7 @@ import re
 
 from attrs import evolve, frozen
 
-from turnkeep.actors.session.rules import commands
+from turnkeep.actors.session import slash_commands
 from turnkeep.channels.telegram import limits
 from turnkeep.channels.telegram.api import Json
 from turnkeep.channels.telegram.buttons import MENU
@@ -72,7 +72,7 @@ class Incoming:
     unreadable: str = ""
     """The words for what it holds that cannot be passed on."""
     addressed: bool = False
-    """It mentions the bot, replies to it, or is one of its commands."""
+    """It mentions the bot, replies to it, or is one of its slash_commands."""
     album: str | None = None
     unfinished: bool = False
     edited: bool = False
@@ -145,8 +145,8 @@ def may_go_on(message: object) -> bool:
 
 def is_bare_command(text: str) -> bool:
     """Whether the session acts on the text, and passes none of it to the model."""
-    command = commands.parse(text)
-    return command is not None and not commands.brings_a_message(*command)
+    command = slash_commands.parse(text)
+    return command is not None and not slash_commands.brings_a_message(*command)
 
 
 def _read_message(update_id: int, message: Json, bot: Bot, *, edited: bool) -> Incoming | None:

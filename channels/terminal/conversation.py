@@ -4,9 +4,9 @@ import os
 
 import trio
 
-from turnkeep.actors.api.watching import Event
-from turnkeep.actors.conversation import Entry, Message
-from turnkeep.actors.refusal import Refused
+from turnkeep.actors.api.watcher import Event
+from turnkeep.actors.contracts.messages import Entry, Message
+from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.channels.terminal.link import Link
 from turnkeep.channels.terminal.narration import Narrator, Screen
 

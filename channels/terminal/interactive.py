@@ -21,8 +21,8 @@ from prompt_toolkit.patch_stdout import StdoutProxy
 from rich.console import Console
 from rich.text import Text
 
-from turnkeep.actors.background import background
-from turnkeep.actors.session.rules.commands import COMMANDS
+from turnkeep.actors.kernel.nurseries import background
+from turnkeep.actors.session.slash_commands import COMMANDS
 from turnkeep.channels.terminal.conversation import QUIT, Conversation
 from turnkeep.channels.terminal.escapes import harmless
 from turnkeep.channels.terminal.link import Link

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from turnkeep.actors.api.session import Session
-from turnkeep.actors.api.watching import Event
+from turnkeep.actors.api.watcher import Event
 
 
 class Link(Protocol):

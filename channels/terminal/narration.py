@@ -2,10 +2,10 @@
 
 from typing import Literal, Protocol
 
-from turnkeep.actors.api.watching import Event
-from turnkeep.actors.conversation import File, Image, Message
-from turnkeep.actors.feed import Delta, ToolOutput
-from turnkeep.actors.session.entries import Compacted, Noted, Queued
+from turnkeep.actors.api.watcher import Event
+from turnkeep.actors.contracts.entries import Compacted, Noted, Queued
+from turnkeep.actors.contracts.messages import File, Image, Message
+from turnkeep.actors.contracts.streams import Delta, ToolOutput
 from turnkeep.channels.terminal.escapes import one_line
 
 Kind = Literal["user", "answer", "detail", "attention", "trouble"]

@@ -8,9 +8,9 @@ from typing import TextIO
 
 import trio
 
-from turnkeep.actors.background import background
-from turnkeep.actors.limits import TEXT_CHARACTERS
-from turnkeep.actors.refusal import Refused
+from turnkeep.actors.contracts.limits import TEXT_CHARACTERS
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.kernel.nurseries import background
 from turnkeep.channels.terminal.conversation import QUIT, Conversation
 from turnkeep.channels.terminal.escapes import harmless
 from turnkeep.channels.terminal.link import Link

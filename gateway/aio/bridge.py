@@ -9,8 +9,8 @@ from typing import Any, Generic, TypeVar
 
 import trio
 
-from turnkeep.actors.logs import log
-from turnkeep.actors.refusal import Refused
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.kernel.logs import log
 
 T = TypeVar("T")
 

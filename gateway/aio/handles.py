@@ -6,8 +6,8 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 import turnkeep
-from turnkeep.actors.api.watching import Event
-from turnkeep.actors.conversation import Entry, Message
+from turnkeep.actors.api.watcher import Event
+from turnkeep.actors.contracts.messages import Entry, Message
 from turnkeep.aio.blocks import Block
 from turnkeep.aio.bridge import Bridge, Stopped
 from turnkeep.aio.streams import Stream, iterate

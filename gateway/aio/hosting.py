@@ -8,12 +8,12 @@ from typing import Any, Protocol, cast
 from attrs import evolve, frozen
 
 import turnkeep
-from turnkeep.actors.calling import call
-from turnkeep.actors.channel import Reply
-from turnkeep.actors.hooks import ResetEvent
-from turnkeep.actors.models.contract import Model, ModelError, ModelReply, ModelRequest
-from turnkeep.actors.tools.contract import Tool, ToolContext
+from turnkeep.actors.contracts.hooks import ResetEvent
+from turnkeep.actors.contracts.model import Model, ModelError, ModelReply, ModelRequest
+from turnkeep.actors.contracts.replies import Reply
+from turnkeep.actors.contracts.tool import Tool, ToolContext
 from turnkeep.actors.tools.function import FunctionTool, tool
+from turnkeep.actors.tools.user_functions import call
 from turnkeep.aio.bridge import Bridge, CancelledByHost
 from turnkeep.aio.handles import Runtime
 from turnkeep.aio.streams import iterate

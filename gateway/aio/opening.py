@@ -7,11 +7,11 @@ from types import ModuleType
 from typing import Any
 
 import turnkeep
-from turnkeep.actors.api.starting import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE
-from turnkeep.actors.models.contract import Model
-from turnkeep.actors.recipe import DEFAULT_BUILTINS
-from turnkeep.actors.settings import Settings
-from turnkeep.actors.tools.contract import Policy, Tool
+from turnkeep.actors.api.agent import DEFAULT_BUILTINS
+from turnkeep.actors.api.startup import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE
+from turnkeep.actors.contracts.model import Model
+from turnkeep.actors.contracts.settings import Settings
+from turnkeep.actors.contracts.tool import Policy, Tool
 from turnkeep.actors.tools.mcp import McpServer
 from turnkeep.aio.blocks import Block
 from turnkeep.aio.bridge import open_bridge

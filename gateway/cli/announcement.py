@@ -17,8 +17,8 @@ from typing import IO
 
 from attrs import asdict, field, frozen
 
-from turnkeep.actors.logs import log
-from turnkeep.actors.secrets import passwords_in
+from turnkeep.actors.contracts.secrets import passwords_in
+from turnkeep.actors.kernel.logs import log
 from turnkeep.config.loading import read_text
 from turnkeep.config.mistakes import ConfigError
 from turnkeep.config.schema import Config

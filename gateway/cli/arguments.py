@@ -8,11 +8,11 @@ from argparse import SUPPRESS, Action, ArgumentParser, ArgumentTypeError, Namesp
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from turnkeep.actors.api import checks
-from turnkeep.actors.limits import ID_CHARACTERS
-from turnkeep.actors.refusal import Refused
-from turnkeep.actors.secrets import Secrets
-from turnkeep.actors.settings import QUEUE_MODES
+from turnkeep.actors.contracts import checks
+from turnkeep.actors.contracts.limits import ID_CHARACTERS
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.secrets import Secrets
+from turnkeep.actors.contracts.settings import QUEUE_MODES
 from turnkeep.cli.output import tell
 from turnkeep.config.mistakes import suggestion
 

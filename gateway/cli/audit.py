@@ -6,11 +6,11 @@ from typing import Literal
 
 from attrs import frozen
 
-from turnkeep.actors.conversation import Entry, Message
-from turnkeep.actors.journal import Journal, erased_through
-from turnkeep.actors.limits import DAY
-from turnkeep.actors.session.entries import Noted, Queued
-from turnkeep.actors.session.phrases import preview
+from turnkeep.actors.context.journal import Journal, erased_through
+from turnkeep.actors.contracts.entries import Noted, Queued
+from turnkeep.actors.contracts.limits import DAY
+from turnkeep.actors.contracts.messages import Entry, Message
+from turnkeep.actors.contracts.text import preview
 from turnkeep.actors.session.state import State
 from turnkeep.cli.output import age, counted
 

@@ -5,7 +5,7 @@ from argparse import Namespace
 from contextlib import AsyncExitStack
 
 from turnkeep.actors.api.core import core_of
-from turnkeep.actors.background import background
+from turnkeep.actors.kernel.nurseries import background
 from turnkeep.assembly import Assembly, open_for_reading
 from turnkeep.channels.control.settings import ControlSettings
 from turnkeep.channels.terminal.link import Link, LocalLink

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from attrs import asdict
 
-from turnkeep.actors.secrets import passwords_in
+from turnkeep.actors.contracts.secrets import passwords_in
 from turnkeep.cli.output import counted, show, show_json
 from turnkeep.config.loading import checked_store
 from turnkeep.config.schema import Config

@@ -10,8 +10,8 @@ import cattrs
 import trio
 from attrs import asdict
 
-from turnkeep.actors.journal import Journal
-from turnkeep.actors.limits import HISTORY_PAGE
+from turnkeep.actors.context.journal import Journal
+from turnkeep.actors.contracts.limits import HISTORY_PAGE
 from turnkeep.assembly import Assembly
 from turnkeep.cli.audit import Finding, audit
 from turnkeep.cli.model_calls import call_models

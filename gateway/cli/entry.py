@@ -12,9 +12,9 @@ from contextlib import suppress
 
 import trio
 
-from turnkeep.actors.background import first_cause
-from turnkeep.actors.refusal import Refused
-from turnkeep.actors.secrets import Secrets, without_url_passwords
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.secrets import Secrets, without_url_passwords
+from turnkeep.actors.kernel.nurseries import first_cause
 from turnkeep.cli.arguments import parse
 from turnkeep.cli.output import Failure, UsageError, tell
 from turnkeep.config.mistakes import ConfigError

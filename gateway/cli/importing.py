@@ -12,8 +12,8 @@ from pathlib import Path
 from attrs import asdict, evolve
 
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.actors.refusal import Refused
-from turnkeep.actors.transfer import import_sessions, import_transcript
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.transcripts import import_sessions, import_transcript
 from turnkeep.assembly import open_for_reading
 from turnkeep.channels.terminal.escapes import one_line
 from turnkeep.cli.announcement import beside_store

@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator
 from attrs import asdict
 
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.actors.limits import HISTORY_PAGE
-from turnkeep.actors.refusal import Refused
-from turnkeep.actors.session.phrases import duration, visible
-from turnkeep.actors.session.requests import Approval
+from turnkeep.actors.contracts.approvals import Approval
+from turnkeep.actors.contracts.limits import HISTORY_PAGE
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.text import duration, visible
 from turnkeep.actors.session.status import SessionStatus
 from turnkeep.assembly import open_for_reading
 from turnkeep.channels.terminal.escapes import one_line

@@ -7,7 +7,7 @@ import traceback
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from turnkeep.actors.secrets import Secrets
+from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.channels.terminal.escapes import harmless
 from turnkeep.config.schema import Config
 

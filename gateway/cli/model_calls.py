@@ -7,10 +7,10 @@ from fnmatch import fnmatchcase
 
 import trio
 
-from turnkeep.actors.agent import Agent
-from turnkeep.actors.conversation import Message, Text
-from turnkeep.actors.models.contract import Model, ModelError, ModelReply, ModelRequest
-from turnkeep.actors.tools.contract import Tool
+from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.messages import Message, Text
+from turnkeep.actors.contracts.model import Model, ModelError, ModelReply, ModelRequest
+from turnkeep.actors.contracts.tool import Tool
 from turnkeep.assembly import Assembly
 from turnkeep.cli.audit import Finding
 from turnkeep.cli.output import counted

@@ -6,7 +6,7 @@ import time
 import unicodedata
 from collections.abc import Sequence
 
-from turnkeep.actors.session.phrases import duration
+from turnkeep.actors.contracts.text import duration
 from turnkeep.channels.terminal.escapes import harmless
 
 

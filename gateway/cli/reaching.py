@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import trio
-from attrs import asdict, evolve
+from attrs import asdict, evolve, frozen
 
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.actors.session.requests import Decision
-from turnkeep.actors.settings import QueueMode
+from turnkeep.actors.contracts.approvals import Decision
+from turnkeep.actors.contracts.model import ModelReply, ModelRequest
+from turnkeep.actors.contracts.settings import QueueMode
 from turnkeep.assembly import Assembly, open_for_reading
 from turnkeep.cli.claiming import claimed_store, running_gateway
-from turnkeep.cli.stand_in import StandIn, suspend_what_wants_a_model
 from turnkeep.config.schema import Config
 
 Report = dict[str, Any]
@@ -21,6 +21,17 @@ OnProgress = Callable[[str, int, int | None], None]
 """Takes a session's key, how far its import has come, and of how many entries if that is known."""
 
 APPROVER = "command line"
+
+
+@frozen
+class StandIn:
+    """A model that never answers, for a command that needs none, and so no key."""
+
+    name: str
+
+    async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
+        while True:
+            await trio.sleep_forever()
 
 
 class Writer(Protocol):
@@ -56,8 +67,6 @@ async def open_writer(config: Config, *, needs_model: bool) -> AsyncIterator[Wri
             assembly = Assembly(config if needs_model else evolve(config, stand_in=StandIn), serving=False)
             if store := await stack.enter_async_context(claimed_store(config, or_join=True)):
                 runtime = await stack.enter_async_context(assembly.start(store))
-                if not needs_model:
-                    suspend_what_wants_a_model(runtime)
                 yield Embedded(runtime)
                 return
 
@@ -91,7 +100,7 @@ class Embedded:
         await self.runtime.session(key).kill_job(job_id)
 
     async def import_file(self, key: str, path: Path, force: bool, progress: OnProgress) -> Report:
-        from turnkeep.actors.transfer import import_transcript
+        from turnkeep.actors.transcripts import import_transcript
 
         session = self.runtime.session(key)
         report = await import_transcript(

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
-from turnkeep.actors.conversation import Entry, File, Image, Message
-from turnkeep.actors.session import entries
+from turnkeep.actors.contracts import entries
+from turnkeep.actors.contracts.messages import Entry, File, Image, Message
 from turnkeep.assembly import open_for_reading
 from turnkeep.channels.control import views
 from turnkeep.channels.control.protocol.wire import to_json
@@ -56,13 +56,13 @@ async def tail(config: Config, arguments: Namespace) -> None:
 
 
 async def export(config: Config, arguments: Namespace) -> None:
-    from turnkeep.actors import transfer
+    from turnkeep.actors import transcripts
 
     async with open_for_reading(config) as runtime:
         session = runtime.session(arguments.key)
         with _destination(config, arguments.output) as file:
             watched = file.isatty()
-            async for piece in transfer.export(session, arguments.format, generation=arguments.generation):
+            async for piece in transcripts.export(session, arguments.format, generation=arguments.generation):
                 file.write((harmless(piece) if watched else piece).encode("utf-8", "backslashreplace"))
 
 

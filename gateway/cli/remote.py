@@ -14,11 +14,11 @@ from attrs import asdict, evolve
 
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.actors.api.watching import Event
-from turnkeep.actors.feed import Delta, ToolOutput
-from turnkeep.actors.refusal import Refused
-from turnkeep.actors.session.requests import Decision
-from turnkeep.actors.settings import QueueMode
+from turnkeep.actors.api.watcher import Event
+from turnkeep.actors.contracts.approvals import Decision
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.settings import QueueMode
+from turnkeep.actors.contracts.streams import Delta, ToolOutput
 from turnkeep.cli.announcement import Announcement
 from turnkeep.cli.claiming import running_gateway
 from turnkeep.cli.output import Failure

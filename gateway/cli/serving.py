@@ -14,8 +14,8 @@ from attrs import define, evolve
 
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.actors.background import background
-from turnkeep.actors.logs import log
+from turnkeep.actors.kernel.logs import log
+from turnkeep.actors.kernel.nurseries import background
 from turnkeep.assembly import Assembly, control_settings
 from turnkeep.channels.control.listening import CannotListen, tls_context
 from turnkeep.channels.control.server import open_control

@@ -10,12 +10,12 @@ from attrs import asdict
 
 from turnkeep.actors.api.session import Session
 from turnkeep.actors.api.turn import Outcome
-from turnkeep.actors.background import background
-from turnkeep.actors.limits import TEXT_CHARACTERS
-from turnkeep.actors.refusal import Refused
-from turnkeep.actors.session.phrases import visible
-from turnkeep.actors.session.requests import Approval, Decision
-from turnkeep.actors.session.rules.commands import brings_a_message, parse
+from turnkeep.actors.contracts.approvals import Approval, Decision
+from turnkeep.actors.contracts.limits import TEXT_CHARACTERS
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.text import visible
+from turnkeep.actors.kernel.nurseries import background
+from turnkeep.actors.session.slash_commands import brings_a_message, parse
 from turnkeep.assembly import open_for_reading
 from turnkeep.channels.terminal.escapes import harmless
 from turnkeep.cli import listing

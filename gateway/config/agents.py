@@ -8,13 +8,13 @@ from typing import Any
 import attrs
 from attrs import evolve, frozen
 
-from turnkeep.actors.agent import Agent
+from turnkeep.actors.api.agent import known_names, make_agent
+from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.model import Model
+from turnkeep.actors.contracts.settings import Settings
+from turnkeep.actors.contracts.tool import Policy, Tool
 from turnkeep.actors.models.choice import IDLE_TIMEOUT, choose_model, warn_of_too_many_tools
-from turnkeep.actors.models.contract import Model
-from turnkeep.actors.recipe import known_names, make_agent
-from turnkeep.actors.session.rules.subagents import CHILD
-from turnkeep.actors.settings import Settings
-from turnkeep.actors.tools.contract import Policy, Tool
+from turnkeep.actors.session.subagents import CHILD
 from turnkeep.config.loading import read_text
 from turnkeep.config.mistakes import ConfigError, suggestion
 from turnkeep.config.schema import Config, ModelChoice, ModelTable, Override, Tables

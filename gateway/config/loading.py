@@ -10,7 +10,7 @@ from typing import Any
 
 from attrs import evolve
 
-from turnkeep.actors.secrets import Secrets
+from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.config.mistakes import ConfigError
 from turnkeep.config.schema import Config, GatewayTable, ModelTable, Tables
 from turnkeep.config.secrets import secrets_of

@@ -9,12 +9,12 @@ from urllib.parse import urlsplit
 import attrs
 from attrs import Factory, evolve, field, frozen
 
-from turnkeep.actors.api.starting import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE
-from turnkeep.actors.models.contract import Model
-from turnkeep.actors.recipe import ALL_BUILTINS
-from turnkeep.actors.secrets import Secrets
-from turnkeep.actors.settings import QueueMode
-from turnkeep.actors.tools.contract import Policy
+from turnkeep.actors.api.agent import ALL_BUILTINS
+from turnkeep.actors.api.startup import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE
+from turnkeep.actors.contracts.model import Model
+from turnkeep.actors.contracts.secrets import Secrets
+from turnkeep.actors.contracts.settings import QueueMode
+from turnkeep.actors.contracts.tool import Policy
 from turnkeep.actors.tools.mcp.settings import McpServer
 from turnkeep.channels.control.settings import ControlLimits, Token
 from turnkeep.channels.telegram.settings import TelegramSettings

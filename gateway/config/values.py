@@ -9,9 +9,9 @@ from types import NoneType
 from typing import Any, NewType
 
 from turnkeep.actors.contracts.conversion import Shape
+from turnkeep.actors.contracts.limits import DAY, LONGEST_WAIT
+from turnkeep.actors.contracts.settings import zone_named
 from turnkeep.actors.contracts.shapes import JSON_SHAPES, UNSPOKEN_NONE, instance_of
-from turnkeep.actors.limits import DAY, LONGEST_WAIT
-from turnkeep.actors.settings import zone_named
 
 Seconds = NewType("Seconds", float)
 """More than 0."""

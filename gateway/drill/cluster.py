@@ -8,7 +8,7 @@ from pathlib import Path
 import trio
 from attrs import frozen
 
-from turnkeep.actors.background import background
+from turnkeep.actors.kernel.nurseries import background
 from turnkeep.drill.audit import audit_and_finish
 from turnkeep.drill.load import Load, Sent, charge, command, under_load
 from turnkeep.drill.model import Cue, answer_to

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import trio
 
-from turnkeep.actors.background import background, first_cause
+from turnkeep.actors.kernel.nurseries import background, first_cause
 from turnkeep.cli.output import UsageError
 from turnkeep.drill.cluster import drill_cluster
 from turnkeep.drill.failures import FAILURES

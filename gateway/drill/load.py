@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 import trio
 from attrs import Factory, define
 
-from turnkeep.actors.background import background
+from turnkeep.actors.kernel.nurseries import background
 from turnkeep.drill.model import Cue
 from turnkeep.drill.plugin import EFFECTS, FOLDER_VARIABLE
 from turnkeep.drill.processes import STRAY, STUBBORN

@@ -8,7 +8,7 @@ from pathlib import Path
 import trio
 
 import turnkeep
-from turnkeep.actors.hooks import ResetEvent
+from turnkeep.actors.contracts.hooks import ResetEvent
 
 FOLDER_VARIABLE = "DRILL_FOLDER"
 TETHER_VARIABLE = "DRILL_TETHER"

@@ -15,7 +15,7 @@ from typing import Any
 
 import trio
 
-from turnkeep.actors.background import background
+from turnkeep.actors.kernel.nurseries import background
 from turnkeep.drill import plugin
 from turnkeep.drill.model import ScriptedModel
 from turnkeep.drill.processes import survivors, working_in

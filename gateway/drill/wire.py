@@ -17,7 +17,7 @@ from attrs import frozen
 from trio_websocket import ConnectionClosed, HandshakeError, WebSocketConnection, open_websocket_url
 from wsproto.utilities import LocalProtocolError
 
-from turnkeep.actors.background import background
+from turnkeep.actors.kernel.nurseries import background
 
 RETRY_SECONDS = 0.02
 ANSWER_SECONDS = 3.0

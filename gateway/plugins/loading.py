@@ -15,9 +15,9 @@ from typing import Any
 
 from attrs import frozen
 
-from turnkeep.actors.hooks import HOOK_NAMES
-from turnkeep.actors.logs import log
-from turnkeep.actors.tools.contract import Tool
+from turnkeep.actors.contracts.hooks import HOOK_NAMES
+from turnkeep.actors.contracts.tool import Tool
+from turnkeep.actors.kernel.logs import log
 
 ENTRY_POINT_GROUP = "turnkeep.plugins"
 

@@ -16,11 +16,11 @@ from typing import Annotated
 
 import trio
 
-from turnkeep.actors.conversation import Message
-from turnkeep.actors.hooks import ResetEvent
-from turnkeep.actors.tools.contract import ToolContext, ToolError
+from turnkeep.actors.contracts.hooks import ResetEvent
+from turnkeep.actors.contracts.messages import Message
+from turnkeep.actors.contracts.tool import ToolContext, ToolError
+from turnkeep.actors.contracts.workspaces import folder_name
 from turnkeep.actors.tools.function import tool
-from turnkeep.actors.workspaces import folder_name
 
 FOLDER = "memory"
 

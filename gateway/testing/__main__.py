@@ -9,9 +9,9 @@ import time
 from collections import Counter
 
 from turnkeep.actors.harness.events import Happened, Stored
-from turnkeep.actors.harness.simulation.chance import plan_for
-from turnkeep.actors.harness.simulation.playing import Played, play
-from turnkeep.actors.harness.simulation.shrinking import shrink
+from turnkeep.actors.harness.simulation.generator import plan_for
+from turnkeep.actors.harness.simulation.runner import Played, play
+from turnkeep.actors.harness.simulation.shrinker import shrink
 
 PROGRESS_EVERY = 5_000
 

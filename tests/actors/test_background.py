@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from turnkeep.actors.background import background, first_cause
+from turnkeep.actors.kernel.nurseries import background, first_cause
 
 
 async def fail(error):

@@ -3,8 +3,8 @@ import os
 import pytest
 
 import turnkeep
-from turnkeep.actors.logs import describe, log_fault
-from turnkeep.actors.secrets import Secrets
+from turnkeep.actors.contracts.secrets import Secrets
+from turnkeep.actors.kernel.logs import describe, log_fault
 
 KEY = "sk-very-secret"
 

@@ -1,6 +1,6 @@
 import re
 
-from turnkeep.actors.workspaces import folder_name
+from turnkeep.actors.contracts.workspaces import folder_name
 
 
 def test_any_key_gets_a_safe_name_of_its_own():

@@ -13,11 +13,11 @@ from pathlib import Path
 import trio
 
 import turnkeep
-from turnkeep.actors.api.starting import start_runtime
-from turnkeep.actors.processes.commands import open_commands
-from turnkeep.actors.recipe import ALL_BUILTINS, make_agent
-from turnkeep.actors.secrets import Secrets
-from turnkeep.actors.supervision.host import Timing
+from turnkeep.actors.api.agent import ALL_BUILTINS, make_agent
+from turnkeep.actors.api.startup import start_runtime
+from turnkeep.actors.contracts.secrets import Secrets
+from turnkeep.actors.kernel.topology import Timing
+from turnkeep.actors.processes.shell import open_commands
 from turnkeep.storage.copies import backup, migrate
 from turnkeep.storage.formats import FORMAT_VERSION
 from turnkeep.storage.locations import open_store

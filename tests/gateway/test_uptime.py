@@ -34,7 +34,7 @@ async def test_objects_and_open_files_do_not_grow_with_the_sessions_served(tmp_p
                 await session.reset()
 
             model.requests.clear()
-            while core_of(runtime).writer().seats:
+            while core_of(runtime).writer().slots:
                 mock_clock.jump(60)
                 await trio.sleep(0.01)
             return census()

@@ -28,8 +28,8 @@ from concurrent.futures import Future
 from contextlib import chdir, contextmanager
 from unittest.mock import patch
 
+from turnkeep.actors.contracts.secrets import SECRET_VARIABLES
 from turnkeep.actors.models.profiles import PROFILES
-from turnkeep.actors.secrets import SECRET_VARIABLES
 from turnkeep.cli import main
 
 PATIENCE = 120

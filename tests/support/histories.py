@@ -2,9 +2,9 @@
 
 import base64
 
-from turnkeep.actors.conversation import File, Image, Message, Text
+from turnkeep.actors.contracts.messages import File, Image, Message, Text
+from turnkeep.actors.contracts.model import ModelRequest
 from turnkeep.actors.models.conformance import PIXEL, WEATHER, user
-from turnkeep.actors.models.contract import ModelRequest
 
 IMAGE = Image("image/png", PIXEL)
 

@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 from tests.support.tool_calls import context_in
-from turnkeep.actors.processes.commands import open_commands
-from turnkeep.actors.secrets import Secrets
+from turnkeep.actors.contracts.secrets import Secrets
+from turnkeep.actors.processes.shell import open_commands
 from turnkeep.actors.tools import mcp
 from turnkeep.actors.tools.mcp import connection, open_mcp
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from turnkeep.actors.tools.contract import ToolContext
+from turnkeep.actors.contracts.tool import ToolContext
 
 
 def context_in(workspace=Path("unused"), emit=lambda text: None):

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from turnkeep.actors.conversation import Message
+from turnkeep.actors.contracts.entries import JobEnded, Noted
+from turnkeep.actors.contracts.messages import Message
 from turnkeep.actors.harness.checks.evidence import Evidence
 from turnkeep.actors.harness.events import CommandRun, Stored, ToolRun
-from turnkeep.actors.session.entries import JobEnded, Noted
 
 
 def one_writer(seen: Evidence) -> Iterator[str]:

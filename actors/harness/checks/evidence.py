@@ -6,13 +6,14 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple, cast
 
-from turnkeep.actors.agent import Agent
-from turnkeep.actors.conversation import Entry, Message
+from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.entries import Queued
+from turnkeep.actors.contracts.messages import Entry, Message
+from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.harness.events import Claimed, Event, Requested, Stored
 from turnkeep.actors.harness.timeline import AnyEvent
-from turnkeep.actors.secrets import Secrets
-from turnkeep.actors.session.entries import Queued
-from turnkeep.actors.session.requests import Append, Send
+from turnkeep.actors.session.history_edits import Append
+from turnkeep.actors.session.intake import Send
 from turnkeep.storage.contract import Row
 
 
@@ -64,8 +65,8 @@ class Evidence:
     def sends(self) -> dict[str, list[Send]]:
         found = defaultdict(list)
         for event in self.of(Requested):
-            if isinstance(event.asked.request, Send):
-                found[event.asked.id].append(event.asked.request)
+            if isinstance(event.keyed.request, Send):
+                found[event.keyed.id].append(event.keyed.request)
         return dict(found)
 
     def is_brought(self, message: Message) -> bool:
@@ -95,7 +96,7 @@ class Evidence:
 
     @cached_property
     def _copied(self) -> set[object]:
-        requests = [event.asked.request for event in self.of(Requested)]
+        requests = [event.keyed.request for event in self.of(Requested)]
         entries = [entry for request in requests if isinstance(request, Append) for entry in request.entries]
         return {_likeness(entry) for entry in entries if isinstance(entry, Message)}
 

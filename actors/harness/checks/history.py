@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from turnkeep.actors.conversation import Message
+from turnkeep.actors.contracts.entries import Compacted, Noted, Opened
+from turnkeep.actors.contracts.hooks import ResetEvent
+from turnkeep.actors.contracts.messages import Message
 from turnkeep.actors.harness.checks.evidence import Evidence
 from turnkeep.actors.harness.events import Claimed, HookRun, ModelCall, Requested, Stored
-from turnkeep.actors.hooks import ResetEvent
-from turnkeep.actors.session.entries import Compacted, Noted, Opened
-from turnkeep.actors.session.requests import Append
+from turnkeep.actors.session.history_edits import Append
 
 
 def history_only_grows(seen: Evidence) -> Iterator[str]:
@@ -42,7 +42,7 @@ def _erased_by_right(seen: Evidence) -> Iterator[str]:
 
 
 def _imported_once(seen: Evidence) -> Iterator[str]:
-    requests = {event.asked.id: event.asked.request for event in seen.of(Requested)}
+    requests = {event.keyed.id: event.keyed.request for event in seen.of(Requested)}
     offered = sum(len(request.entries) for request in requests.values() if isinstance(request, Append))
     brought = sum(1 for entry, _ in seen.entries if isinstance(entry, Message) and seen.is_brought(entry))
     if brought > offered:

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from turnkeep.actors.channel import DeliveryDelayed, DeliveryRefused, Route
-from turnkeep.actors.conversation import Message
+from turnkeep.actors.contracts.entries import Noted, Opened
+from turnkeep.actors.contracts.limits import DELIVERY_PATIENCE
+from turnkeep.actors.contracts.messages import Message
+from turnkeep.actors.contracts.replies import DeliveryDelayed, DeliveryRefused, Route
 from turnkeep.actors.harness.checks.evidence import Evidence, Said
 from turnkeep.actors.harness.events import Sending
-from turnkeep.actors.limits import DELIVERY_PATIENCE
-from turnkeep.actors.session.entries import Noted, Opened
 
 Address = tuple[str, str]
 

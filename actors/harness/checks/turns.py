@@ -4,13 +4,15 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from turnkeep.actors.conversation import Message
+from turnkeep.actors.contracts.limits import IDS_REMEMBERED
+from turnkeep.actors.contracts.messages import Message
+from turnkeep.actors.contracts.model import ModelReply
+from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.harness.checks.evidence import Evidence, opens_turn
 from turnkeep.actors.harness.events import Answered, ModelCall
-from turnkeep.actors.limits import IDS_REMEMBERED
-from turnkeep.actors.models.contract import ModelReply
-from turnkeep.actors.refusal import Refused
-from turnkeep.actors.session.requests import Abort, Dismiss, Send
+from turnkeep.actors.session.aborts import Abort
+from turnkeep.actors.session.intake import Send
+from turnkeep.actors.session.jobs import Dismiss
 
 NAMED_BY = 20
 """A notice names a message by at least so many of its first characters."""
@@ -25,15 +27,15 @@ def accepted_means_stored(seen: Evidence) -> Iterator[str]:
 
 def _acknowledged_after_commit(seen: Evidence) -> Iterator[str]:
     for event in seen.of(Answered):
-        if isinstance(event.asked.request, Send) and not isinstance(event.answer, Refused):
-            arrival = seen.arrivals.get(event.asked.id)
+        if isinstance(event.keyed.request, Send) and not isinstance(event.answer, Refused):
+            arrival = seen.arrivals.get(event.keyed.id)
             if arrival is None or arrival.stored.number > event.number:
-                yield f"message {event.asked.id} was acknowledged before it was stored"
+                yield f"message {event.keyed.id} was acknowledged before it was stored"
 
 
 def _refused_means_not_stored(seen: Evidence) -> Iterator[str]:
     refusals = Counter(
-        event.asked.id
+        event.keyed.id
         for event in seen.of(Answered)
         if isinstance(event.answer, Refused) and event.answer.code != "unavailable"
     )
@@ -56,13 +58,13 @@ def _answered_alike(seen: Evidence) -> Iterator[str]:
     """Stopping a session that does not exist stores nothing, so that answer may change."""
     first: dict[tuple[type, str], Answered] = {}
     for event in seen.of(Answered):
-        request = event.asked.request
+        request = event.keyed.request
         if isinstance(request, Send | Abort | Dismiss) or isinstance(event.answer, Refused):
             continue
 
-        earlier = first.setdefault((type(request), event.asked.id), event)
+        earlier = first.setdefault((type(request), event.keyed.id), event)
         if earlier.answer != event.answer and event.at - earlier.at < IDS_REMEMBERED:
-            yield f"request {event.asked.id} was carried out twice: {earlier.answer}, then {event.answer}"
+            yield f"request {event.keyed.id} was carried out twice: {earlier.answer}, then {event.answer}"
 
 
 def never_silent(seen: Evidence) -> Iterator[str]:

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import trio
 
-from turnkeep.actors.conversation import Message
+from turnkeep.actors.contracts.entries import JobEnded, Noted, Opened
+from turnkeep.actors.contracts.messages import Message
 from turnkeep.actors.harness.checks.verdict import GuaranteeBroken
 from turnkeep.actors.harness.events import Logged, Stored, ToolRun
 from turnkeep.actors.harness.scenario import Harness
 from turnkeep.actors.harness.simulation.clients import Clients
 from turnkeep.actors.harness.timeline import Timeline
-from turnkeep.actors.session.entries import JobEnded, Noted, Opened
 
 HEARD_WITHIN = 200.0
 """A caller that was between two tries as its turn settled has found out by then."""

@@ -8,14 +8,14 @@ import trio
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.api.session import Session
 from turnkeep.actors.api.turn import Outcome
-from turnkeep.actors.channel import Route
-from turnkeep.actors.conversation import Message, Text, ToolCall
+from turnkeep.actors.contracts.entries import Compacted
+from turnkeep.actors.contracts.messages import Message, Text, ToolCall
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.replies import Route
 from turnkeep.actors.harness.scenario import Harness
-from turnkeep.actors.harness.simulation.cast import Staged
+from turnkeep.actors.harness.simulation.fake_agent import Staged
 from turnkeep.actors.harness.simulation.plan import Ask, Say
-from turnkeep.actors.refusal import Refused
-from turnkeep.actors.session.entries import Compacted
-from turnkeep.actors.session.requests import Append, Appendable
+from turnkeep.actors.session.history_edits import Append, Appendable
 from turnkeep.storage.contract import StoreUnavailable
 
 Result = TypeVar("Result")

@@ -4,7 +4,7 @@ from typing import Literal
 
 from attrs import fields, frozen
 
-from turnkeep.actors.settings import QueueMode
+from turnkeep.actors.contracts.settings import QueueMode
 
 Request = Literal[
     "abort",

@@ -6,12 +6,12 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from turnkeep.actors.background import background
-from turnkeep.actors.processes.commands import ShellCommands
-from turnkeep.actors.secrets import Secrets
-from turnkeep.actors.tools.contract import Tool
+from turnkeep.actors.contracts.secrets import Secrets
+from turnkeep.actors.contracts.tool import Tool
+from turnkeep.actors.kernel.nurseries import background
+from turnkeep.actors.processes.shell import ShellCommands
 from turnkeep.actors.tools.mcp.settings import McpServer, McpSetupError, prepared
-from turnkeep.actors.tools.policy import PolicyAudit
+from turnkeep.actors.tools.policy_audit import PolicyAudit
 
 __all__ = ["McpServer", "McpSetupError", "open_mcp"]
 

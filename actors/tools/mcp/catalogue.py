@@ -6,8 +6,8 @@ from typing import Any
 import trio
 from mcp import Client
 
-from turnkeep.actors.context.excerpts import cut
-from turnkeep.actors.secrets import Secrets
+from turnkeep.actors.contracts.secrets import Secrets
+from turnkeep.actors.contracts.text import cut
 from turnkeep.actors.tools.mcp.remarks import Remarks
 from turnkeep.actors.tools.mcp.translation import LONGEST_TEXT, Offer, offer_of
 from turnkeep.actors.tools.mcp.transports import ServerFailure

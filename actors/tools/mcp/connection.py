@@ -13,10 +13,10 @@ from mcp import Client, types
 from mcp.client import MCPMessage, SendNext
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
-from turnkeep.actors.background import first_cause
+from turnkeep.actors.contracts.secrets import Secrets
+from turnkeep.actors.contracts.tool import Tool, ToolContext, ToolError
+from turnkeep.actors.kernel.nurseries import first_cause
 from turnkeep.actors.processes.ownership import Keepers
-from turnkeep.actors.secrets import Secrets
-from turnkeep.actors.tools.contract import Tool, ToolContext, ToolError
 from turnkeep.actors.tools.mcp.catalogue import Catalogue
 from turnkeep.actors.tools.mcp.remarks import Remarks
 from turnkeep.actors.tools.mcp.results import blocks_of, readable

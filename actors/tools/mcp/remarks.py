@@ -6,7 +6,7 @@ import math
 import trio
 from mcp import types
 
-from turnkeep.actors.secrets import Secrets
+from turnkeep.actors.contracts.secrets import Secrets
 
 logger = logging.getLogger(__name__)
 

@@ -15,11 +15,11 @@ from typing import Any
 from mcp import types
 from pydantic import TypeAdapter, ValidationError
 
-from turnkeep.actors.conversation import Image, Text
+from turnkeep.actors.contracts.messages import Image, Text
+from turnkeep.actors.contracts.secrets import Secrets
+from turnkeep.actors.contracts.tool import ToolContext, ToolError
 from turnkeep.actors.models.attachments import MAGIC_NUMBERS, show
-from turnkeep.actors.secrets import Secrets
 from turnkeep.actors.tools.confinement import locate
-from turnkeep.actors.tools.contract import ToolContext, ToolError
 from turnkeep.actors.tools.mcp.remarks import Remarks
 
 FOLDER = "mcp"

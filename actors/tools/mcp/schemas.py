@@ -15,7 +15,7 @@ from urllib.parse import unquote
 from attrs import frozen
 from jsonschema import Draft202012Validator, FormatChecker  # type: ignore[import-untyped]
 
-from turnkeep.actors.limits import JSON_DEPTH
+from turnkeep.actors.contracts.limits import JSON_DEPTH
 from turnkeep.storage.depth import nests_deeper
 
 Schema = dict[str, Any]

@@ -7,8 +7,8 @@ from typing import get_args
 
 from attrs import evolve, field, frozen
 
-from turnkeep.actors.secrets import SECRET_NAME, Secrets, passwords_in
-from turnkeep.actors.tools.contract import Policy
+from turnkeep.actors.contracts.secrets import SECRET_NAME, Secrets, passwords_in
+from turnkeep.actors.contracts.tool import Policy
 from turnkeep.storage.extras import missing_extra
 
 VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")

@@ -7,9 +7,9 @@ from attrs import frozen
 from mcp import types
 from pydantic import ValidationError
 
-from turnkeep.actors.context.excerpts import cut
-from turnkeep.actors.models.contract import ToolSpec
-from turnkeep.actors.secrets import Secrets
+from turnkeep.actors.contracts.model import ToolSpec
+from turnkeep.actors.contracts.secrets import Secrets
+from turnkeep.actors.contracts.text import cut
 from turnkeep.actors.tools.function import VALID_NAME
 from turnkeep.actors.tools.mcp.schemas import add_description, fitted, mend
 

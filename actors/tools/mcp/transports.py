@@ -17,10 +17,10 @@ from mcp.shared.message import SessionMessage
 from mcp.types import PARSE_ERROR, ErrorData, JSONRPCError, JSONRPCMessage, jsonrpc_message_adapter
 from trio.lowlevel import FdStream
 
+from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.models.encoding import encode
 from turnkeep.actors.processes.output import CleanText
 from turnkeep.actors.processes.ownership import Keepers
-from turnkeep.actors.secrets import Secrets
 from turnkeep.actors.tools.mcp.settings import McpServer
 
 logger = logging.getLogger(__name__)

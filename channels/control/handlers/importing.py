@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING
 import trio
 from attrs import asdict
 
-from turnkeep.actors.refusal import Refused
+from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.channels.control.peer import Peer
 from turnkeep.channels.control.protocol import events, methods, results
 
 if TYPE_CHECKING:
-    from turnkeep.actors.transfer.importing import Progress
+    from turnkeep.actors.transcripts.importing import Progress
 
 PROGRESS_SECONDS = 0.1
 
 
 async def import_session(peer: Peer, request: methods.SessionsImport) -> results.Imported:
-    from turnkeep.actors.transfer.importing import import_transcript
+    from turnkeep.actors.transcripts.importing import import_transcript
 
     session = peer.session(request.key)
     if not os.path.isabs(request.path) or not request.path.isprintable():

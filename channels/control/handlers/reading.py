@@ -3,10 +3,10 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from turnkeep.actors import limits
-from turnkeep.actors.conversation import Entry, File, Image, Message
-from turnkeep.actors.journal import Journal, erased_through
-from turnkeep.actors.refusal import Refused
+from turnkeep.actors.context.journal import Journal, erased_through
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.messages import Entry, File, Image, Message
+from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.channels.control import views
 from turnkeep.channels.control.peer import Peer
 from turnkeep.channels.control.protocol import methods, records, results

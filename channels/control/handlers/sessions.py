@@ -1,7 +1,7 @@
 """`sessions.*`, `state.*` and `health`."""
 
-from turnkeep.actors.api import checks
-from turnkeep.actors.refusal import Refused
+from turnkeep.actors.contracts import checks
+from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.session.draft import derive_id
 from turnkeep.channels.control import views
 from turnkeep.channels.control.handlers.chat import settled

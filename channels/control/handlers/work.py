@@ -1,6 +1,6 @@
 """`approvals.*`, `jobs.*` and `schedules.*`."""
 
-from turnkeep.actors.refusal import Refused
+from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.channels.control import views
 from turnkeep.channels.control.handlers.sessions import DONE
 from turnkeep.channels.control.peer import Peer

@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 from attrs import frozen
 
-from turnkeep.actors.conversation import Status
+from turnkeep.actors.contracts.messages import Status
 from turnkeep.channels.control.protocol import records
 
 

@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 
 from attrs import frozen
 
-from turnkeep.actors import limits
-from turnkeep.actors.refusal import Code, Refused
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.refusal import Code, Refused
 from turnkeep.channels.control.protocol.events import Event
 from turnkeep.channels.control.protocol.methods import Method
 from turnkeep.channels.control.protocol.wire import Json, to_json

@@ -4,8 +4,9 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar, get_args
 
 from attrs import Factory, frozen
 
-from turnkeep.actors.session.requests import Decision, Missed
-from turnkeep.actors.settings import QueueMode
+from turnkeep.actors.contracts.approvals import Decision
+from turnkeep.actors.contracts.settings import QueueMode
+from turnkeep.actors.session.schedules import Missed
 from turnkeep.channels.control.protocol import records, results
 
 PROTOCOL = 4

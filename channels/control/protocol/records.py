@@ -4,10 +4,10 @@ from typing import Literal
 
 from attrs import Factory, frozen
 
-from turnkeep.actors.conversation import Role, Status, Usage
-from turnkeep.actors.hooks import ResetReason
-from turnkeep.actors.session.entries import JobKind, NoteEvent
-from turnkeep.actors.session.requests import Missed
+from turnkeep.actors.contracts.entries import JobKind, NoteEvent
+from turnkeep.actors.contracts.hooks import ResetReason
+from turnkeep.actors.contracts.messages import Role, Status, Usage
+from turnkeep.actors.session.schedules import Missed
 from turnkeep.actors.session.status import Activity
 
 

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from attrs import frozen
 
-from turnkeep.actors.conversation import Status
+from turnkeep.actors.contracts.messages import Status
 from turnkeep.channels.control.protocol import records
 
 

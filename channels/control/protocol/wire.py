@@ -14,8 +14,8 @@ from cattrs import Converter, override
 from cattrs.gen import make_dict_unstructure_fn
 
 from turnkeep.actors.contracts.conversion import ConversionError, Mistake, Shape, WrongKind, dotted
+from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.shapes import JSON_SHAPES, UNSPOKEN_NONE, Dialect, instance_of, shape_of
-from turnkeep.actors.refusal import Refused
 
 Record = TypeVar("Record")
 Json = dict[str, Any]

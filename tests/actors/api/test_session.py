@@ -3,7 +3,7 @@ import trio
 
 import turnkeep
 from turnkeep import Delta, File, Image, Message, Refused, Settings
-from turnkeep.actors import limits
+from turnkeep.actors.contracts import limits
 from turnkeep.storage.memory import MemoryStore
 from turnkeep.testing import Hold, ScriptedModel
 

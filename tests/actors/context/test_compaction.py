@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 
 from turnkeep import Message, ModelError, Settings, Text, ToolCall
 from turnkeep.actors.api.core import core_of
+from turnkeep.actors.context.compaction_plan import plan
 from turnkeep.actors.context.excerpts import tokens_in
-from turnkeep.actors.context.planning import plan
 from turnkeep.actors.context.view import edited
-from turnkeep.actors.session.entries import Compacted, Trimmed
-from turnkeep.actors.session.requests import Append
+from turnkeep.actors.contracts.entries import Compacted, Trimmed
+from turnkeep.actors.session.history_edits import Append
 from turnkeep.testing import Hold, call, stall
 
 WINDOW = 2_000

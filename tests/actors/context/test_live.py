@@ -1,7 +1,7 @@
 """A view that catches up with the store while more is being committed."""
 
 from turnkeep import Message, Text
-from turnkeep.actors.context.live import LiveView
+from turnkeep.actors.context.live_view import LiveView
 from turnkeep.actors.session.state import State
 
 

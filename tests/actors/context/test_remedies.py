@@ -6,7 +6,7 @@ import pytest
 from attrs import evolve
 
 from turnkeep import File, Image, ModelError, ModelReply, Settings, Text, ToolContext, Usage, tool
-from turnkeep.actors.session.entries import Compacted, Edit, Withheld
+from turnkeep.actors.contracts.entries import Compacted, Edit, Withheld
 from turnkeep.testing import ScriptedModel, call, crash_sweep
 
 FILTERED = ModelError("The filter objects.", "refused", objection=True)

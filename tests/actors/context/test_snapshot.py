@@ -7,7 +7,7 @@ import pytest
 from turnkeep import Message, Text
 from turnkeep.actors.context.snapshot import Snapshot
 from turnkeep.actors.context.view import View
-from turnkeep.actors.session.entries import Compacted, Undone
+from turnkeep.actors.contracts.entries import Compacted, Undone
 
 
 def any_entry(chance, seq):

@@ -5,14 +5,24 @@ from types import SimpleNamespace
 import trio
 from attrs import evolve
 
-from turnkeep.actors.effects import perform
 from turnkeep.actors.effects.outbox import deliver
+from turnkeep.actors.effects.perform import PERFORMERS
+from turnkeep.actors.effects.session_tools import jobs
 from turnkeep.actors.harness.commands import FakeCommands
+from turnkeep.actors.kernel.actor import Actor
+from turnkeep.actors.kernel.behaviour import KeyedRequest
+from turnkeep.actors.session import hooks, intake, outbox, recovery, tool_calls, tool_loop
 from turnkeep.actors.session.codec import decode_state, from_row
-from turnkeep.actors.session.requests import Asked
-from turnkeep.actors.session.rules import accepting, calls, delivery, hooks, jobs, recovery, runs
-from turnkeep.actors.supervision.actor import Actor
+from turnkeep.actors.session.outbox import Delivery
+from turnkeep.actors.session.step import RULES
+from turnkeep.actors.session.subjects import SUBJECTS
+from turnkeep.actors.session.tool_loop import ModelReplied
 from turnkeep.storage import memory
+
+
+def replace_interrupt(patch, module, interrupt):
+    changed = evolve(module.SUBJECT, interrupt=interrupt)
+    patch.setattr(recovery, "SUBJECTS", [changed if each is module.SUBJECT else each for each in SUBJECTS])
 
 
 def remove_the_fence(patch):
@@ -31,8 +41,8 @@ def remove_the_fence(patch):
 
 
 def remove_the_deduplication(patch):
-    accept = accepting.accept
-    patch.setattr(accepting, "accept", lambda draft, id, send, *, fresh: accept(draft, id, send, fresh=True))
+    accept = intake.accept
+    patch.setattr(intake, "accept", lambda draft, id, send, *, fresh: accept(draft, id, send, fresh=True))
 
 
 def send_before_the_commit(patch):
@@ -54,16 +64,17 @@ def send_before_the_commit(patch):
             return message
 
         scope = SimpleNamespace(
-            key=actor.key, services=evolve(actor.services, journal=SimpleNamespace(message=read))
+            key=actor.key,
+            services=evolve(actor.behaviour._scope.services, journal=SimpleNamespace(message=read)),
         )
         return await deliver(scope, delivery)
 
     async def deliver_unless_sent(scope, delivery):
-        return sent.pop((scope, delivery.ticket), None) or await deliver(scope, delivery)
+        return sent.pop((scope.actor, delivery.ticket), None) or await deliver(scope, delivery)
 
     sent = {}
     patch.setattr(Actor, "_commit", hasty)
-    patch.setattr(perform, "deliver", deliver_unless_sent)
+    patch.setitem(PERFORMERS, Delivery, PERFORMERS[Delivery]._replace(work=deliver_unless_sent))
 
 
 def remove_the_attempt_count(patch):
@@ -71,32 +82,32 @@ def remove_the_attempt_count(patch):
 
 
 def remove_the_stale_result_check(patch):
-    replied = runs.model_replied
+    replied = tool_loop.model_replied
 
     def credulous(draft, report):
-        replied(draft, evolve(report, ticket=draft.run.ticket) if draft.run else report)
+        replied(draft, evolve(report, ticket=draft.state.run.loop.ticket) if draft.state.run else report)
 
-    patch.setattr(runs, "model_replied", credulous)
+    patch.setitem(RULES, ModelReplied, [credulous])
 
 
 def remove_the_pending_hook(patch):
     """The hook still runs after a reset, but a restart knows nothing of it."""
     interrupt = hooks.interrupt
 
-    def forgetful(draft, *, counted):
-        draft.hooks = ()
-        interrupt(draft, counted=counted)
+    def forgetful(draft, interruption):
+        draft.state.hooks = ()
+        interrupt(draft, interruption)
 
-    patch.setattr(hooks, "interrupt", forgetful)
+    replace_interrupt(patch, hooks, forgetful)
 
 
 def acknowledge_before_the_commit(patch):
     decide = Actor._decide
 
-    async def eager(actor, batch, letter):
-        result = await decide(actor, batch, letter)
-        if isinstance(letter.mail, Asked):
-            letter.finish(result)
+    async def eager(actor, batch, envelope):
+        result = await decide(actor, batch, envelope)
+        if isinstance(envelope.mail, KeyedRequest):
+            envelope.finish(result)
         return result
 
     patch.setattr(Actor, "_decide", eager)
@@ -113,29 +124,29 @@ def leave_commands_running(patch):
 
 
 def repeat_every_call(patch):
-    def interrupt(draft):
-        draft.run = evolve(draft.run, calls=tuple(evolve(call, ticket=0) for call in draft.run.calls))
+    def interrupt(draft, interruption):
+        draft.state.calls = tuple(evolve(call, ticket=0) for call in draft.state.calls)
 
-    patch.setattr(calls, "interrupt", interrupt)
+    replace_interrupt(patch, tool_calls, interrupt)
 
 
 def forget_a_jobs_generation(patch):
     end = jobs.end
 
     def as_if_new(draft, job, status, result):
-        renewed = evolve(job, origin=evolve(job.origin, generation=draft.generation))
-        draft.jobs = tuple(renewed if other is job else other for other in draft.jobs)
+        renewed = evolve(job, origin=evolve(job.origin, generation=draft.state.generation))
+        draft.state.jobs = tuple(renewed if other is job else other for other in draft.state.jobs)
         end(draft, renewed, status, result)
 
     patch.setattr(jobs, "end", as_if_new)
 
 
 def leave_calls_without_results(patch):
-    patch.setattr(calls, "end_all", lambda draft: [])
+    patch.setattr(tool_calls, "end_all", lambda draft: [])
 
 
 def leave_resends_unmarked(patch):
-    def interrupt(draft):
-        draft.outbox = tuple(evolve(waiting, ticket=0) for waiting in draft.outbox)
+    def interrupt(draft, interruption):
+        draft.state.outbox = tuple(evolve(waiting, ticket=0) for waiting in draft.state.outbox)
 
-    patch.setattr(delivery, "interrupt", interrupt)
+    replace_interrupt(patch, outbox, interrupt)

@@ -4,7 +4,7 @@ import trio
 
 from turnkeep import Message, Settings, StoreError, Text, ToolCall
 from turnkeep.actors.api.core import core_of
-from turnkeep.actors.session.requests import Append
+from turnkeep.actors.session.history_edits import Append
 from turnkeep.testing import Hold, call, stall
 
 

@@ -22,7 +22,7 @@ def test_the_fixture_needs_no_configuration_and_reports_what_went_wrong(tmp_path
     output = run_pytest(
         tmp_path,
         """
-        from turnkeep.actors.session.rules import delivery
+        from turnkeep.actors.session import outbox
 
         async def test_passes(harness):
             await harness.sleep(3600)
@@ -34,7 +34,7 @@ def test_the_fixture_needs_no_configuration_and_reports_what_went_wrong(tmp_path
             assert (await harness.session().ask("Hello")).text == "Goodbye"
 
         async def test_breaks_a_guarantee(harness, monkeypatch):
-            monkeypatch.setattr(delivery, "send", lambda *arguments, **options: None)
+            monkeypatch.setattr(outbox, "send", lambda *arguments, **options: None)
             await harness.session().ask("Hello")
 
         def test_is_not_async(harness):

@@ -6,9 +6,9 @@ import pytest
 
 from tests.actors.harness import sabotage
 from turnkeep.actors.harness.simulation import plan
-from turnkeep.actors.harness.simulation.chance import plan_for
-from turnkeep.actors.harness.simulation.playing import play
-from turnkeep.actors.harness.simulation.shrinking import shrink
+from turnkeep.actors.harness.simulation.generator import plan_for
+from turnkeep.actors.harness.simulation.runner import play
+from turnkeep.actors.harness.simulation.shrinker import shrink
 from turnkeep.testing import GuaranteeBroken
 from turnkeep.testing.__main__ import main
 

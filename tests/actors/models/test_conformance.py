@@ -4,9 +4,9 @@ import pytest
 import trio
 
 from tests.support.providers import Fail, FakeProvider
-from turnkeep.actors.conversation import Text, ToolCall
+from turnkeep.actors.contracts.messages import Text, ToolCall
+from turnkeep.actors.contracts.model import ModelReply
 from turnkeep.actors.models.conformance import ModelConformance
-from turnkeep.actors.models.contract import ModelReply
 from turnkeep.actors.models.demo import DemoModel
 
 

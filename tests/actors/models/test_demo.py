@@ -2,9 +2,9 @@ import pytest
 import trio
 
 from tests.support.histories import ask, assistant, tool
-from turnkeep.actors.conversation import Message, Text
+from turnkeep.actors.contracts.messages import Message, Text
+from turnkeep.actors.contracts.model import ToolSpec
 from turnkeep.actors.models.conformance import user
-from turnkeep.actors.models.contract import ToolSpec
 from turnkeep.actors.models.demo import DemoModel
 
 EXEC = ToolSpec("exec", "Runs a command.", {"type": "object"})

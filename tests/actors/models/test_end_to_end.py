@@ -10,14 +10,14 @@ from attrs import evolve
 import turnkeep
 from tests.support.histories import assistant, tool
 from tests.support.providers import PROVIDERS, Call, Fail, FakeProvider, Hold, Raw, Say
-from turnkeep.actors import limits
 from turnkeep.actors.api.core import core_of
-from turnkeep.actors.conversation import Message, ToolCall
-from turnkeep.actors.feed import Delta
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.messages import Message, ToolCall
+from turnkeep.actors.contracts.settings import Settings
+from turnkeep.actors.contracts.streams import Delta
 from turnkeep.actors.models.conformance import user
 from turnkeep.actors.models.history import INTERRUPTED
-from turnkeep.actors.session.requests import Append
-from turnkeep.actors.settings import Settings
+from turnkeep.actors.session.history_edits import Append
 
 OSLO = Call("weather", {"city": "Oslo"})
 ODD_TEXT = "a\0b\ud800c\u2028d" + b"\xff".decode(errors="surrogateescape")

@@ -14,8 +14,8 @@ import trustme
 
 from tests.support.histories import ask
 from tests.support.providers import Call, Fail, FakeProvider, Hold, Raw, Say
-from turnkeep.actors.models import draft, endpoint
-from turnkeep.actors.models.contract import ModelError
+from turnkeep.actors.contracts.model import ModelError
+from turnkeep.actors.models import endpoint, partial_reply
 
 
 async def failure_of(model, **fields):
@@ -243,7 +243,10 @@ async def test_a_response_that_never_ends_meets_a_limit(fake, monkeypatch, chunk
 
 @pytest.mark.parametrize(
     "answer",
-    [Say("x" * (draft.MAX_REPLY_CHARACTERS + 1)), Say(calls=[Call("f", "")] * (draft.MAX_REPLY_BLOCKS + 1))],
+    [
+        Say("x" * (partial_reply.MAX_REPLY_CHARACTERS + 1)),
+        Say(calls=[Call("f", "")] * (partial_reply.MAX_REPLY_BLOCKS + 1)),
+    ],
 )
 async def test_too_large_a_reply_is_refused(fake, answer):
     fake.script(answer)

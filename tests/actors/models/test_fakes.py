@@ -14,7 +14,7 @@ from openai.types.responses.response_create_params import ResponseCreateParamsSt
 
 from tests.support import histories
 from tests.support.providers import Call, Fail, FakeProvider, Request, Say, responses_service
-from turnkeep.actors.conversation import Message
+from turnkeep.actors.contracts.messages import Message
 from turnkeep.actors.models.conformance import HISTORIES
 
 USER = {"role": "user", "content": "Hi"}

@@ -9,11 +9,11 @@ import pytest
 
 from tests.support.histories import IMAGE, PDF, ask, assistant, file, tool
 from tests.support.providers import Call, FakeProvider, Say
-from turnkeep.actors.conversation import Image, Message, Text, ToolCall
+from turnkeep.actors.contracts.messages import Image, Message, Text, ToolCall
+from turnkeep.actors.contracts.model import ToolSpec
 from turnkeep.actors.models import anthropic, openai, responses
 from turnkeep.actors.models.attachments import Attachment, show
 from turnkeep.actors.models.conformance import user
-from turnkeep.actors.models.contract import ToolSpec
 from turnkeep.actors.models.history import INTERRUPTED, MAX_ATTACHMENTS, Audience, arrange
 
 

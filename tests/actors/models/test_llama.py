@@ -5,9 +5,9 @@ import json
 import pytest
 
 from tests.support.llama import CONTEXT_WINDOW, llama  # noqa: F401
-from turnkeep.actors.conversation import Message
+from turnkeep.actors.contracts.messages import Message
+from turnkeep.actors.contracts.model import ModelError, ModelRequest
 from turnkeep.actors.models.conformance import WEATHER, ModelConformance, checked_call, result, user
-from turnkeep.actors.models.contract import ModelError, ModelRequest
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ import pytest
 from tests.support.histories import IMAGE, PDF, ask, assistant, file, tool
 from tests.support.providers import Fail, FakeProvider, Raw, echo
 from tests.support.providers.anthropic_service import signature
-from turnkeep.actors.conversation import Message, Text, Thinking, ToolCall
+from turnkeep.actors.contracts.messages import Message, Text, Thinking, ToolCall
+from turnkeep.actors.contracts.model import ModelError
 from turnkeep.actors.models.conformance import user
-from turnkeep.actors.models.contract import ModelError
 
 CALL = ToolCall("call_1", "weather", "{}")
 

@@ -9,7 +9,7 @@ from attrs import evolve
 
 from tests.support.histories import IMAGE, PDF, assistant, tool
 from turnkeep import Message, ModelRequest, Text, Thinking, ToolCall, choose_model
-from turnkeep.actors.models import anthropic, openai, past
+from turnkeep.actors.models import anthropic, openai, request_cache
 from turnkeep.actors.models.conformance import WEATHER, user
 from turnkeep.actors.models.history import Audience, arrange
 from turnkeep.actors.models.names import CALL_ID, MISTRAL_CALL_ID
@@ -104,7 +104,7 @@ def test_only_the_latest_exchanges_are_arranged_again(body, monkeypatch):
         arranged.extend(messages)
         return arrange(messages, *rest)
 
-    monkeypatch.setattr(past, "arrange", counting)
+    monkeypatch.setattr(request_cache, "arrange", counting)
     latest = exchange(100)
     state = Message("system", (Text("{}"),), label="state")
     body([*history, state, *latest[:3]])

@@ -9,10 +9,10 @@ from tests.support.histories import ask, assistant, tool
 from tests.support.providers import Fail, FakeProvider, Raw, Say, vendors
 from tests.support.providers.hosts import route_to
 from turnkeep import Message, ModelError, Text, ToolCall, choose_model
+from turnkeep.actors.contracts.secrets import SECRET_VARIABLES
 from turnkeep.actors.models.choice import keys_of
 from turnkeep.actors.models.conformance import user
 from turnkeep.actors.models.profiles import PROFILES
-from turnkeep.actors.secrets import SECRET_VARIABLES
 
 AZURE = "https://team.openai.azure.com"
 FOREIGN_CALL = [user("Hi"), assistant(ToolCall("toolu_1", "weather", "{}")), tool("toolu_1", "rain")]

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from tests.support.histories import IMAGE, PDF, ask, file
 from tests.support.providers import Call, Raw, Request, Say, anthropic_service
 from tests.support.providers.server import SERVICES
-from turnkeep.actors.conversation import Image, Message, Text, Thinking, ToolCall
+from turnkeep.actors.contracts.messages import Image, Message, Text, Thinking, ToolCall
+from turnkeep.actors.contracts.model import ModelError
 from turnkeep.actors.models.conformance import WEATHER, user
-from turnkeep.actors.models.contract import ModelError
-from turnkeep.actors.models.events import EventSplitter
 from turnkeep.actors.models.history import Audience, arrange
+from turnkeep.actors.models.sse import EventSplitter
 
 seeded = settings(
     derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)

@@ -6,9 +6,9 @@ import pytest
 
 from tests.support.histories import ask, assistant, tool
 from tests.support.providers import Call, FakeProvider, Raw, Say
-from turnkeep.actors.conversation import Text, Thinking, ToolCall, Usage
+from turnkeep.actors.contracts.messages import Text, Thinking, ToolCall, Usage
+from turnkeep.actors.contracts.model import ModelError
 from turnkeep.actors.models.conformance import user
-from turnkeep.actors.models.contract import ModelError
 from turnkeep.actors.models.remote import MOST_MESSAGES_ON_THE_LOOP
 
 only_openai = pytest.mark.parametrize("provider", ["openai"])

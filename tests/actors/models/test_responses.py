@@ -6,10 +6,10 @@ import pytest
 
 from tests.support.histories import ask, assistant, tool
 from tests.support.providers import Call, Fail, FakeProvider, Raw, Say, responses_service
-from turnkeep.actors.conversation import Text, Thinking, ToolCall, Usage
+from turnkeep.actors.contracts.messages import Text, Thinking, ToolCall, Usage
+from turnkeep.actors.contracts.model import ModelError, ModelRequest
 from turnkeep.actors.models.choice import choose_model
 from turnkeep.actors.models.conformance import user
-from turnkeep.actors.models.contract import ModelError, ModelRequest
 
 LOOK = Say("Let me look.", [Call("weather", {"city": "Oslo"}, "a")], thinking="A private thought.")
 SCHEMA = {"name": "answer", "schema": {"type": "object"}, "strict": True}

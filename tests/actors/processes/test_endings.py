@@ -12,10 +12,10 @@ import pytest
 import trio
 
 from tests.support.processes import STUBBORN_TREE, eventually, exists, pids_in, survivors
+from turnkeep.actors.contracts.secrets import Secrets
+from turnkeep.actors.contracts.tool import ToolError
 from turnkeep.actors.processes import keeper, ownership
-from turnkeep.actors.processes.commands import open_commands
-from turnkeep.actors.secrets import Secrets
-from turnkeep.actors.tools.contract import ToolError
+from turnkeep.actors.processes.shell import open_commands
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a keeper adopt orphans")
 
@@ -35,8 +35,8 @@ while time.monotonic() < give_up and os.fork() == 0:
 
 GATEWAY = """
 import os, pathlib, signal, sys, trio
-from turnkeep.actors.processes.commands import open_commands
-from turnkeep.actors.secrets import Secrets
+from turnkeep.actors.processes.shell import open_commands
+from turnkeep.actors.contracts.secrets import Secrets
 
 command, mode = sys.argv[1:]
 

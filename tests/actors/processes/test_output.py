@@ -7,11 +7,11 @@ import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from turnkeep.actors.contracts.secrets import Secrets
+from turnkeep.actors.contracts.tool import CommandResult, OutputPage, ToolError
 from turnkeep.actors.processes import ownership
-from turnkeep.actors.processes.commands import RESULT_CHARACTERS, UPDATE_CHARACTERS, open_commands
 from turnkeep.actors.processes.output import CleanText, Excerpt
-from turnkeep.actors.secrets import Secrets
-from turnkeep.actors.tools.contract import CommandResult, OutputPage, ToolError
+from turnkeep.actors.processes.shell import RESULT_CHARACTERS, UPDATE_CHARACTERS, open_commands
 
 KEY = "sk-test-0123456789s"
 

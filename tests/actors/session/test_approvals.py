@@ -16,7 +16,7 @@ async def pending(harness, command="echo hi"):
 async def test_an_approval_holds_no_task_survives_restarts_and_pauses_the_deadline(harness):
     chat, turn, approval = await pending(harness)
     await harness.sleep(3_000)
-    assert core_of(harness.runtime).writer().seats == {}
+    assert core_of(harness.runtime).writer().slots == {}
     for _ in range(4):
         await harness.restart()
 

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from turnkeep import Delta, File, ModelReply, Settings, Thinking, ToolCall, ToolError, Usage, tool
-from turnkeep.actors.limits import DAY, IDENTICAL_FAILURES
+from turnkeep.actors.contracts.limits import DAY, IDENTICAL_FAILURES
 from turnkeep.actors.session.silence import TokenFilter, without_token
 from turnkeep.testing import call, crash_sweep, stall
 

@@ -8,9 +8,9 @@ import pytest
 import trio
 
 from tests.support.tool_calls import context_in
-from turnkeep.actors.conversation import File, Image
+from turnkeep.actors.contracts.messages import File, Image
+from turnkeep.actors.contracts.tool import ToolError
 from turnkeep.actors.tools import text_files
-from turnkeep.actors.tools.contract import ToolError
 from turnkeep.actors.tools.files import FILE_TOOLS
 
 TOOLS = {tool.spec.name: tool for tool in FILE_TOOLS}

@@ -6,8 +6,8 @@ import pytest
 import trio
 
 from tests.support.tool_calls import context_in
-from turnkeep.actors import calling
-from turnkeep.actors.tools.contract import Tool, ToolContext, ToolError
+from turnkeep.actors.contracts.tool import Tool, ToolContext, ToolError
+from turnkeep.actors.tools import user_functions
 from turnkeep.actors.tools.function import tool
 
 
@@ -79,7 +79,7 @@ async def test_a_sync_tool_runs_in_a_thread_and_emits_on_the_loop():
     assert await where.invoke({}, context) != threading.get_ident()
     assert emitted == [("hello", threading.get_ident())]
 
-    calling.INLINE.set(True)
+    user_functions.INLINE.set(True)
     assert await where.invoke({}, context) == threading.get_ident()
 
 

@@ -17,9 +17,9 @@ from mcp import Client
 
 from tests.support.mcp_calls import call, connected, named, patience_for_a_loaded_machine  # noqa: F401
 from tests.support.processes import eventually, pids_in, survivors
-from turnkeep.actors.conversation import Image, Text
+from turnkeep.actors.contracts.messages import Image, Text
+from turnkeep.actors.contracts.tool import ToolError
 from turnkeep.actors.tools import mcp
-from turnkeep.actors.tools.contract import ToolError
 from turnkeep.actors.tools.mcp import McpServer, McpSetupError, connection
 
 ROOT = Path(__file__).parents[3]
@@ -28,8 +28,8 @@ SERVER = ("-P", str(ROOT / "tests/support/mcp_server.py"))
 
 GATEWAY = """
 import pathlib, sys, trio
-from turnkeep.actors.processes.commands import open_commands
-from turnkeep.actors.secrets import Secrets
+from turnkeep.actors.processes.shell import open_commands
+from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.tools.mcp import McpServer, open_mcp
 
 async def main():

@@ -10,9 +10,9 @@ from tests.support.mcp_calls import connected, patience_for_a_loaded_machine  # 
 from tests.support.processes import eventually
 from tests.support.scripted_mcp_server import scripted
 from tests.support.tool_calls import context_in
-from turnkeep.actors.conversation import Image, Text
+from turnkeep.actors.contracts.messages import Image, Text
+from turnkeep.actors.contracts.tool import ToolError
 from turnkeep.actors.models.conformance import PIXEL
-from turnkeep.actors.tools.contract import ToolError
 
 PICTURE = {"type": "image", "mimeType": "image/png", "data": PIXEL}
 

@@ -15,9 +15,9 @@ import trio
 from websockets.sync.client import connect
 
 import turnkeep
+from turnkeep.actors.api.agent import ALL_BUILTINS
 from turnkeep.actors.api.core import core_of
-from turnkeep.actors.recipe import ALL_BUILTINS
-from turnkeep.actors.session.requests import Append
+from turnkeep.actors.session.history_edits import Append
 from turnkeep.channels.control.server import open_control
 from turnkeep.channels.control.settings import ControlSettings, Token
 

@@ -7,7 +7,7 @@ import trio
 
 from tests.support.control import TOKEN, serving
 from turnkeep import File, Refused
-from turnkeep.actors.background import background
+from turnkeep.actors.kernel.nurseries import background
 from turnkeep.client import connect, events, methods
 
 

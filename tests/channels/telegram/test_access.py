@@ -3,7 +3,7 @@ import pytest
 import turnkeep
 from tests.support.telegram import ADA, BOB, GROUP, SUPERGROUP
 from tests.support.telegram.bot import ADA_KEY, channel_for, keys, running, settled
-from turnkeep.actors.session.rules.commands import COMMANDS
+from turnkeep.actors.session.slash_commands import COMMANDS
 from turnkeep.channels.telegram import limits
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 from turnkeep import Delta, Message, Text, ToolCall
-from turnkeep.actors.session.entries import Noted, Queued
+from turnkeep.actors.contracts.entries import Noted, Queued
 from turnkeep.channels.terminal.narration import Narrator
 from turnkeep.channels.terminal.piped import PlainScreen
 from turnkeep.channels.terminal.rendering import draw_note, draw_reply, finished_part

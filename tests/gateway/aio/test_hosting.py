@@ -10,8 +10,8 @@ import pytest
 
 import turnkeep
 from tests.support.asyncio_host import Echo, Hang, on_asyncio, open_echo, say
+from turnkeep.actors.contracts.tool import Tool
 from turnkeep.actors.models.demo import DemoModel
-from turnkeep.actors.tools.contract import Tool
 from turnkeep.aio import bridge
 
 TENANT = contextvars.ContextVar("tenant")

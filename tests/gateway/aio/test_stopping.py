@@ -9,7 +9,7 @@ import pytest
 
 import turnkeep
 from tests.support.asyncio_host import Hang, on_asyncio, open_echo, say
-from turnkeep.actors.supervision.supervisor import Supervisor
+from turnkeep.actors.kernel.supervisor import Supervisor
 
 
 async def attempt_after_a_restart(store):
@@ -94,7 +94,7 @@ async def test_a_runtime_that_breaks_cancels_the_block_and_raises_its_error(monk
     async def broken(self):
         raise turnkeep.StoreError("The store is damaged.")
 
-    monkeypatch.setattr(Supervisor, "_seat_due", broken)
+    monkeypatch.setattr(Supervisor, "_start_due", broken)
     with pytest.raises(turnkeep.StoreError, match="damaged"):
         async with open_echo():
             await asyncio.Event().wait()

@@ -4,7 +4,7 @@ from pathlib import Path
 import attrs
 import pytest
 
-from turnkeep.actors.settings import Settings
+from turnkeep.actors.contracts.settings import Settings
 from turnkeep.assembly import Assembly, control_settings
 from turnkeep.config.loading import FILE_BYTES, load_config
 from turnkeep.config.mistakes import ConfigError

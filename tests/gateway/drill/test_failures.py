@@ -9,7 +9,7 @@ from turnkeep.drill.report import Report
 from turnkeep.drill.stage import open_stage, until
 
 GIVES_UP_AFTER_A_CRASH = """
-from turnkeep.actors.session.rules import recovery, runs
+from turnkeep.actors.session import recovery, runs
 recovery._count_interruption = lambda draft, run, report: runs.end(draft, "failed", "it crashed.")
 """
 
@@ -21,7 +21,7 @@ Session.inject = inject
 """
 
 HIDES_A_JOBS_ORIGIN = """
-from turnkeep.actors.session.rules import jobs
+from turnkeep.actors.session import jobs
 jobs._report = lambda draft, job, status, result: result
 """
 
@@ -32,7 +32,7 @@ for file in glob.glob(os.environ["TURNKEEP_STORE"] + "*"):
 """
 
 SKIPS_THE_HOOK_ON_DELETE = """
-from turnkeep.actors.session.rules import hooks
+from turnkeep.actors.session import hooks
 record = hooks.record
 hooks.record = lambda *args, **named: None if named.get("reason") == "deleted" else record(*args, **named)
 """

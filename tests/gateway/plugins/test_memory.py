@@ -2,7 +2,7 @@ import pytest
 
 import turnkeep
 from tests.support.processes import eventually
-from turnkeep.actors.hooks import ResetEvent
+from turnkeep.actors.contracts.hooks import ResetEvent
 from turnkeep.actors.models.demo import DemoModel
 from turnkeep.plugins import memory
 

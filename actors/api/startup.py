@@ -1,0 +1,146 @@
+"""Puts a runtime together from parts that are already open."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+
+import trio
+
+from turnkeep.actors.api.channel import Channel
+from turnkeep.actors.api.core import Core
+from turnkeep.actors.api.runtime import Runtime
+from turnkeep.actors.context.journal import Journal
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.secrets import Secrets
+from turnkeep.actors.contracts.tool import Commands
+from turnkeep.actors.effects.behaviour import SessionBehaviour
+from turnkeep.actors.effects.feed import Feed
+from turnkeep.actors.effects.scope import Services
+from turnkeep.actors.kernel.behaviour import Answer, KeyedRequest
+from turnkeep.actors.kernel.cluster import topology_of
+from turnkeep.actors.kernel.host import Host
+from turnkeep.actors.kernel.logs import detail, log
+from turnkeep.actors.kernel.nurseries import background
+from turnkeep.actors.kernel.supervisor import Supervisor
+from turnkeep.actors.kernel.topology import Timing
+from turnkeep.actors.session import codec
+from turnkeep.actors.session.state import State
+from turnkeep.actors.session.step import is_urgent
+from turnkeep.storage.contract import Store
+
+MODEL_CALLS_AT_ONCE = 64
+DRAIN_SECONDS = 5.0
+
+
+@asynccontextmanager
+async def start_runtime(
+    store: Store,
+    agent_for: Callable[[str], Agent],
+    *,
+    commands: Commands,
+    secrets: Secrets,
+    channels: Sequence[Channel] = (),
+    max_model_calls: int = MODEL_CALLS_AT_ONCE,
+    drain: float = DRAIN_SECONDS,
+    resume: bool = True,
+    without_models: bool = False,
+    timing: Timing | None = None,
+) -> AsyncIterator[Runtime]:
+    """Leaving the block drains. Cancelling it stops at once, which the next start counts as a crash.
+
+    Without `resume`, only the sessions that are asked for wake, and channels deliver but do not serve.
+    """
+    timing = timing or Timing()
+    codec.prepare()
+    for warning in secrets.warnings():
+        log.warning("%s", warning)
+
+    async def ask(key: str, asked: KeyedRequest) -> Answer:
+        return await supervisor.ask(key, asked)
+
+    services = Services(
+        journal=Journal(store),
+        feed=Feed(),
+        commands=commands,
+        secrets=secrets,
+        channels={channel.name: channel for channel in channels},
+        ask=ask,
+        clock=timing.clock,
+        model_slots=trio.CapacityLimiter(max_model_calls),
+        without_models=without_models,
+    )
+    topology = topology_of(store, timing, commands.renew, lambda: services.model_slots.available_tokens > 0)
+    services.feed.tell = topology.exchange(services.feed.hear)
+    host = Host[State](
+        store=store,
+        topology=topology,
+        timing=timing,
+        secrets=secrets,
+        codec=codec,
+        load=lambda key, stored, actor: SessionBehaviour(key, agent_for(key), stored, services, actor),
+        is_urgent=is_urgent,
+    )
+
+    async with background() as nursery:
+        supervisor = Supervisor(host, nursery)
+        runtime = Runtime(
+            Core(
+                journal=services.journal,
+                feed=services.feed,
+                commands=commands,
+                secrets=secrets,
+                agent_for=agent_for,
+                supervisor=supervisor,
+                health=services.health,
+                observers=services.observers,
+                poll=topology.stale_after,
+            )
+        )
+        supervisor.start(resume=resume)
+
+        try:
+            async with background() as inbound:
+                for channel in channels if resume else ():
+                    inbound.start_soon(_keep_serving, channel, runtime, secrets)
+                yield runtime
+        except BaseException:
+            drain = 0.0
+            raise
+        finally:
+            try:
+                await supervisor.drain(drain)
+            finally:
+                services.feed.close()
+
+
+def read_only_runtime(store: Store, agent_for: Callable[[str], Agent], *, commands: Commands) -> Runtime:
+    """Reads, waits and watches by polling, and refuses every change."""
+    core = Core(
+        journal=Journal(store),
+        feed=Feed(),
+        commands=commands,
+        secrets=Secrets(),
+        agent_for=agent_for,
+        poll=0.1,
+    )
+    return Runtime(core)
+
+
+async def _keep_serving(channel: Channel, runtime: Runtime, secrets: Secrets) -> None:
+    """A channel that fails is started again. One that returns has no inbound side."""
+    wait = 1.0
+    while True:
+        started = trio.current_time()
+        try:
+            return await channel.serve(runtime)
+        except* Exception as error:
+            healthy = trio.current_time() - started > limits.LONGEST_BACKOFF
+            wait = 1.0 if healthy else min(wait * 2, limits.LONGEST_BACKOFF)
+            log.error(
+                "The channel %s failed, and restarts in %d s: %r",
+                channel.name,
+                wait,
+                detail(error, secrets),
+            )
+
+        await trio.sleep(wait)

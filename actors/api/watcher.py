@@ -1,0 +1,110 @@
+"""Follows a session: each durable entry once and in order, and passing events between them."""
+
+import math
+from collections import deque
+from typing import Self
+
+import trio
+
+from turnkeep.actors.api.core import Core
+from turnkeep.actors.context.journal import PAGE, erased_through
+from turnkeep.actors.contracts.limits import STORE_RETRY_SECONDS
+from turnkeep.actors.contracts.messages import Entry
+from turnkeep.actors.contracts.streams import Delta, Passing
+from turnkeep.actors.effects.feed import Behind, Subscriber
+from turnkeep.storage.contract import StoreUnavailable
+
+Event = Entry | Passing
+
+# Each watcher polls for itself, so it does so less often than the gateway.
+POLLS_BETWEEN_LOOKS = 4
+
+
+class Watcher:
+    """An async iterator, which ends when the runtime stops. A slow reader misses only passing events."""
+
+    def __init__(self, core: Core, key: str, subscriber: Subscriber, after: int, latest: int) -> None:
+        self.cursor = after
+        """The `seq` of the last entry given out."""
+        self._core = core
+        self._key = key
+        self._subscriber = subscriber
+        self._ready: deque[Event] = deque()
+        self._read_through = after
+        self._behind = Behind() if after < latest else None
+        if self._behind is None:
+            self._restart_stream()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        """Cancelling this loses nothing."""
+        await trio.lowlevel.checkpoint()
+        while not self._ready:
+            try:
+                await self._fill()
+            except StoreUnavailable:
+                await trio.sleep(STORE_RETRY_SECONDS)
+
+        event = self._ready.popleft()
+        if isinstance(event, Entry):
+            self.cursor = event.seq
+        return event
+
+    async def _fill(self) -> None:
+        items = self._subscriber.items
+        if self._core.feed.closed and (self._behind or not items):
+            raise StopAsyncIteration
+
+        if self._behind:
+            await self._catch_up(self._behind)
+        elif items:
+            self._take(items[0])
+        else:
+            self._subscriber.arrived = trio.Event()
+            with trio.move_on_after(self._core.poll * POLLS_BETWEEN_LOOKS) as quiet:
+                await self._subscriber.arrived.wait()
+            if quiet.cancelled_caught:
+                self._behind = Behind((await self._core.state(self._key)).seq)
+
+    def _take(self, item: Event | Behind) -> None:
+        if isinstance(item, Entry) and item.seq > self._read_through + 1:
+            self._behind = Behind(item.seq - 1)
+            return
+
+        self._subscriber.items.popleft()
+        if isinstance(item, Behind):
+            self._behind = item if (math.inf if item.seq is None else item.seq) > self._read_through else None
+        elif not isinstance(item, Entry):
+            self._ready.append(item)
+        elif item.seq > self._read_through:
+            self._ready.append(item)
+            self._read_through = item.seq
+
+    async def _catch_up(self, behind: Behind) -> None:
+        """Read one page. Having caught up from an unknown place, start afresh with the text so far."""
+        state = await self._core.state(self._key)
+        self._read_through = max(self._read_through, erased_through(state))
+        goal = state.seq if behind.seq is None else behind.seq
+
+        if self._read_through < goal:
+            through = min(goal, self._read_through + PAGE)
+            entries = self._core.journal.entries(self._key, after=self._read_through, through=through)
+            self._ready += [entry async for entry in entries]
+            self._read_through = through
+            return
+
+        self._behind = None
+        if behind.seq is None:
+            self._restart_stream()
+
+    def _restart_stream(self) -> None:
+        items = self._subscriber.items
+        kept = [item for item in items if not isinstance(item, Delta)]
+        items.clear()
+        items += kept
+
+        so_far = self._core.feed.text_so_far(self._key)
+        if so_far and so_far.text:
+            items.append(so_far)

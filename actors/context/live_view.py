@@ -1,0 +1,51 @@
+"""An actor's view, read from the store when a model first needs it and kept up to date from then on."""
+
+from collections.abc import Sequence
+
+from turnkeep.actors.context.journal import Journal
+from turnkeep.actors.context.view import View
+from turnkeep.actors.contracts.messages import Entry
+from turnkeep.actors.session.state import State
+
+# More entries than a run adds at once are an import. They can wait in the store until they are needed.
+FOLDED_AT_ONCE = 100
+
+
+class LiveView:
+    def __init__(self, journal: Journal, key: str, state: State, context_window: int) -> None:
+        self._journal = journal
+        self._key = key
+        self._context_window = context_window
+        self._state = state
+        self._view = View(key, context_window)
+        self._seq = state.view_from - 1
+
+    def committed(self, state: State, entries: Sequence[Entry]) -> None:
+        in_step = self._seq == self._state.seq
+        self._state = state
+
+        if self._seq < state.view_from - 1:
+            self._view = View(self._key, self._context_window)
+            self._seq = state.view_from - 1
+        elif in_step and len(entries) <= FOLDED_AT_ONCE:
+            for entry in entries:
+                self._view.fold(entry)
+            self._seq = state.seq
+
+    async def current(self) -> View:
+        """The view as of this call, so that an import which goes on meanwhile cannot hold up a run.
+
+        Safe to cancel, and to call from several tasks: each entry is folded once.
+        """
+        while self._seq < self._state.seq:
+            view, last = self._view, self._state.seq
+            async for entry in self._journal.entries(self._key, after=self._seq, through=last):
+                if view is self._view and entry.seq > self._seq:
+                    view.fold(entry)
+                    self._seq = entry.seq
+
+            if view is self._view:
+                self._seq = max(self._seq, last)
+                break
+
+        return self._view

@@ -1,0 +1,103 @@
+"""Refuses bad input at the door, before anything is stored."""
+
+import json
+import os
+from collections.abc import Sequence
+from functools import cache
+from types import NoneType
+
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.conversion import Shape
+from turnkeep.actors.contracts.messages import File, Image, is_well_formed
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.replies import Route
+from turnkeep.actors.contracts.secrets import Secrets
+from turnkeep.actors.contracts.shapes import UNSPOKEN_NONE, Dialect, instance_of, shape_of
+from turnkeep.storage.depth import nests_deeper
+
+LEASE_PREFIX = "turnkeep:lease:"
+
+ARGUMENTS = Dialect(
+    {
+        NoneType: UNSPOKEN_NONE,
+        str: Shape("text", instance_of(str)),
+        int: Shape("a whole number", instance_of(int)),
+        float: Shape("a number of seconds", instance_of(int, float)),
+        Route: Shape("a Route", instance_of(Route)),
+    }
+)
+
+_shape_of = cache(lambda wanted: shape_of(wanted, ARGUMENTS))
+
+
+def kind(value: object, what: str, wanted: object) -> None:
+    """`wanted` is an annotation, such as `int | None`."""
+    if not (shape := _shape_of(wanted)).fits(value):
+        raise Refused(f"{what} must be {shape.expected}, not {type(value).__name__}.")
+
+
+def text(value: str, what: str, longest: int, *, empty: bool = True) -> str:
+    kind(value, what, str)
+    if len(value) > longest:
+        raise Refused(f"{what} has {len(value):,} characters. The limit is {longest:,}.")
+    if not empty and not value:
+        raise Refused(f"{what} is empty.")
+    return value
+
+
+def session_key(key: str) -> str:
+    if text(key, "The session key", limits.KEY_CHARACTERS, empty=False).startswith(LEASE_PREFIX):
+        raise Refused(f"Session keys that start with {LEASE_PREFIX} are reserved.")
+    return key
+
+
+def request_id(id: str | None) -> tuple[str, bool]:
+    """The caller's id or a new one, and whether it is new."""
+    if id is None:
+        return os.urandom(12).hex(), True
+    return text(id, "The id", limits.ID_CHARACTERS, empty=False), False
+
+
+def one_of(value: object, what: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise Refused(f"{what} is {value!r}. Use one of: {', '.join(choices)}.")
+
+
+def count(value: int, what: str, most: int) -> int:
+    kind(value, what, int)
+    if not 1 <= value <= most:
+        raise Refused(f"{what} is {value}. Give from 1 to {most:,}.")
+    return value
+
+
+def attachments(items: Sequence[Image | File]) -> None:
+    if not isinstance(items, Sequence):
+        raise Refused(f"The attachments must be a list, not {type(items).__name__}.")
+    if len(items) > limits.ATTACHMENTS:
+        raise Refused(f"The message has {len(items)} attachments. The limit is {limits.ATTACHMENTS}.")
+    if not all(isinstance(item, Image | File) and is_well_formed(item) for item in items):
+        raise Refused(
+            "An attachment is a turnkeep.Image or a turnkeep.File of texts, with its data in base64."
+        )
+    for item in items:
+        text(item.media_type, "An attachment's media type", limits.NAME_CHARACTERS)
+        text(item.name if isinstance(item, File) else "", "An attachment's name", limits.NAME_CHARACTERS)
+    if sum(len(item.data) for item in items) > limits.ATTACHMENT_CHARACTERS:
+        raise Refused(f"The attachments exceed {limits.ATTACHMENT_CHARACTERS >> 20} MB of base64 together.")
+
+
+def state_json(value: object, secrets: Secrets) -> str:
+    if nests_deeper(value, limits.JSON_DEPTH):
+        raise Refused(f"The state is nested more than {limits.JSON_DEPTH} deep.")
+    try:
+        encoded = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    except (TypeError, ValueError) as error:
+        raise Refused(f"The state must be JSON: {error}.") from None
+
+    if secrets.scrub(encoded) != encoded:
+        raise Refused("The state holds one of the gateway's keys or tokens, which the model must not see.")
+
+    size = len(encoded.encode("utf-8", "surrogatepass"))
+    if size > limits.STATE_BYTES:
+        raise Refused(f"The state has {size:,} bytes as JSON. The limit is {limits.STATE_BYTES:,}.")
+    return encoded

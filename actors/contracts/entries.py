@@ -1,0 +1,131 @@
+"""The rows of a session's log, other than messages."""
+
+from typing import Any, Literal
+
+from attrs import frozen
+
+from turnkeep.actors.contracts.hooks import ResetReason
+from turnkeep.actors.contracts.messages import Entry, Message
+
+JobKind = Literal["command", "subagent"]
+JobStatus = Literal["finished", "failed", "timed_out", "killed", "interrupted"]
+
+NoteEvent = Literal[
+    "resumed",
+    "retry",
+    "model_failed",
+    "approval",
+    "job_started",
+    "undeliverable",
+    "hook_failed",
+    "schedule_missed",
+    "parked",
+]
+
+
+@frozen
+class Queued(Entry):
+    """An accepted message that has to wait. It enters history when its turn starts."""
+
+    message: Message
+
+
+@frozen
+class Noted(Entry):
+    """Something for the operator and the timeline. The model never sees it."""
+
+    event: NoteEvent
+    text: str
+    turn: str = ""
+    run: str = ""
+    started: float = 0.0
+    model: str = ""
+    """For `retry` and `model_failed`: the model whose call failed."""
+
+
+@frozen
+class Opened(Entry):
+    """The first entry of every generation but the first."""
+
+    reason: ResetReason
+
+
+@frozen
+class Compacted(Entry):
+    """From here on, the model reads this summary in place of the messages before `keep_from`."""
+
+    summary: str
+    keep_from: int
+    imported: dict[str, Any] | None = None
+
+
+@frozen
+class Trimmed(Entry):
+    """From here on, the model reads at most `limit` characters of each message up to `through`."""
+
+    through: int
+    limit: int
+    tools_only: bool = True
+
+
+@frozen
+class Undone(Entry):
+    """From here on, the model does not see a run's messages."""
+
+    run: str
+
+
+@frozen
+class Withheld(Entry):
+    """From here on, the model reads a placeholder in place of each of these messages."""
+
+    seqs: tuple[int, ...]
+
+
+Edit = Compacted | Trimmed | Undone | Withheld
+"""The entries that change what the model reads of earlier ones."""
+
+
+@frozen
+class Origin:
+    """What a job was started for."""
+
+    turn: str
+    request: str
+    """The start of that turn's text."""
+    run: str
+    generation: int
+
+
+@frozen
+class JobEnded(Entry):
+    """A job's record. Its result is a message of its own."""
+
+    id: str
+    kind: JobKind
+    task: str
+    origin: Origin
+    started: float
+    status: JobStatus
+    child: str = ""
+
+
+@frozen
+class Foreign(Entry):
+    """A record of an imported transcript that means nothing here, kept for export."""
+
+    imported: dict[str, Any]
+
+
+KINDS: dict[type[Entry], str] = {
+    Message: "message",
+    Queued: "queued",
+    Noted: "noted",
+    Opened: "opened",
+    Compacted: "compacted",
+    Trimmed: "trimmed",
+    Undone: "undone",
+    Withheld: "withheld",
+    JobEnded: "job_ended",
+    Foreign: "foreign",
+}

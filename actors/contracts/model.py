@@ -1,0 +1,86 @@
+"""What the runtime asks of a language model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Literal, Protocol
+
+from attrs import frozen
+
+from turnkeep.actors.contracts.messages import Block, Message, Usage
+
+
+@frozen
+class ToolSpec:
+    """A tool as the model sees it."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+    """A JSON Schema of type `object`."""
+
+    @cached_property
+    def size(self) -> int:
+        """About how many characters it adds to a request."""
+        return len(self.name) + len(self.description) + len(str(self.parameters))
+
+
+@frozen
+class ModelRequest:
+    instructions: str
+    messages: Sequence[Message]
+    """History as it was stored, oldest first, with large messages cut to excerpts."""
+    tools: Sequence[ToolSpec] = ()
+    session_key: str = ""
+    purpose: Literal["reply", "summary"] = "reply"
+    timezone: str | None = None
+    """The zone in which to tell the model the time, such as `Europe/Oslo`. None is the machine's."""
+
+
+@frozen
+class ModelReply:
+    content: tuple[Block, ...]
+    """Give its calls different ids, since results are stored in the order in which they finish."""
+    usage: Usage | None = None
+    truncated: bool = False
+    """The model reached its output limit."""
+
+
+Failure = Literal["transient", "overflow", "refused"]
+
+
+class ModelError(Exception):
+    """A model call failed. The text goes to the user, so it names the cause and holds no secret.
+
+    A `transient` failure is retried, an `overflow` of the context window is retried after compaction, and
+    a `refused` request goes straight to the next fallback model.
+
+    `detail` holds the server's own words, which go to the log and not to the user. `objection` says that
+    something in the messages may be the cause of a refusal, so the runtime looks for it.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        kind: Failure = "transient",
+        *,
+        retry_after: float | None = None,
+        detail: str = "",
+        objection: bool = False,
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.retry_after = retry_after
+        self.detail = detail
+        self.objection = objection
+
+
+class Model(Protocol):
+    @property
+    def name(self) -> str:
+        """Such as `anthropic:MODEL`. It is stored with each message that the model writes."""
+
+    async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
+        """Make one call, passing text to `on_text` as it arrives.
+
+        Raise `ModelError` on failure: the runtime does the retrying. Cancellation abandons the call.
+        """

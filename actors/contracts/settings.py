@@ -1,0 +1,80 @@
+"""The numbers and choices that a session's rules follow."""
+
+import re
+from typing import Literal, get_args
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from attrs import fields, frozen
+
+from turnkeep.actors.contracts.limits import DAY, LONGEST_WAIT
+
+QueueMode = Literal["followup", "collect", "steer", "interrupt"]
+QUEUE_MODES: tuple[QueueMode, ...] = get_args(QueueMode)
+
+
+@frozen(kw_only=True)
+class Settings:
+    """How a session behaves. Times are in seconds."""
+
+    timeout: float = 600.0
+    """A run's deadline. Waiting for an approval does not count, nor does the gateway's downtime."""
+    max_steps: int = 100
+    """Model calls in one run."""
+    token_budget: int | None = None
+    """Tokens in one run."""
+    queue: QueueMode = "followup"
+    """What becomes of a message that arrives during a run."""
+    max_queued: int = 256
+    max_attempts: int = 3
+    """A turn that was interrupted this often settles with a notice."""
+    max_turn_age: float = DAY
+    """A turn older than this is not resumed."""
+    model_retries: int = 4
+    """Retries of one model after passing faults, before the next fallback."""
+
+    context_window: int = 128_000
+    compaction: bool = True
+
+    approval_timeout: float = 3_600.0
+    job_timeout: float = 3_600.0
+    """The deadline of a job that names none."""
+    hook_timeout: float = 60.0
+    hook_attempts: int = 3
+
+    reset_idle: float | None = None
+    reset_daily: str | None = None
+    """A time of day, such as "04:00"."""
+    timezone: str | None = None
+    """For daily resets, and for schedules that name none. None is the machine's."""
+    retention: float | None = None
+    """Erase a generation this long after it ended."""
+
+    def __attrs_post_init__(self) -> None:
+        for field in fields(Settings):
+            if field.type in (int, float, int | None, float | None):
+                _check_number(field.name, getattr(self, field.name), optional=field.default is None)
+
+        if self.queue not in QUEUE_MODES:
+            raise ValueError(f"queue is {self.queue!r}. Use one of {', '.join(QUEUE_MODES)}.")
+        if self.reset_daily is not None and not re.fullmatch(r"([01]?\d|2[0-3]):[0-5]\d", self.reset_daily):
+            raise ValueError(f'reset_daily is {self.reset_daily!r}. Write a time of day like "04:00".')
+        zone_named(self.timezone)
+
+
+def _check_number(name: str, value: object, *, optional: bool) -> None:
+    if value is None and optional:
+        return
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise ValueError(f"{name} is {value!r}. Make it a number.")
+    if not (value > 0 or (value == 0 and name == "model_retries")):
+        raise ValueError(f"{name} is {value!r}. Make it more than 0.")
+    if isinstance(value, float) and value > LONGEST_WAIT:
+        raise ValueError(f"{name} is {value!r}. Make it at most {LONGEST_WAIT:,.0f}.")
+
+
+def zone_named(name: str | None) -> ZoneInfo | None:
+    """The time zone of that name. None stands for the machine's, as it does in `datetime`."""
+    try:
+        return ZoneInfo(name) if name else None
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f'{name!r} is not a time zone. Write one like "Europe/Oslo" or "UTC".') from None

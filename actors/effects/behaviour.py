@@ -1,0 +1,87 @@
+"""A session as the kernel runs it: the pure rules, joined to their effects and to whoever watches."""
+
+import logging
+from collections.abc import Mapping, Sequence
+
+from turnkeep.actors.context.live_view import LiveView
+from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.entries import Noted
+from turnkeep.actors.contracts.messages import Entry
+from turnkeep.actors.effects.perform import perform
+from turnkeep.actors.effects.scope import Committed, Scope, Services
+from turnkeep.actors.kernel.behaviour import Effect, Fetched, Pause, Reporter, Step, Suspend
+from turnkeep.actors.kernel.logs import log
+from turnkeep.actors.session.codec import decode_state
+from turnkeep.actors.session.compaction import Summary
+from turnkeep.actors.session.draft import Facts
+from turnkeep.actors.session.state import State
+from turnkeep.actors.session.step import overdue, step, wanted
+from turnkeep.actors.session.tool_loop import ToolLoop
+
+
+class SessionBehaviour:
+    def __init__(
+        self, key: str, agent: Agent, stored: str | None, services: Services, actor: Reporter
+    ) -> None:
+        state = decode_state(stored)
+        view = LiveView(services.journal, key, state, agent.settings.context_window)
+        self._scope = Scope(key, agent, services, view, state, actor)
+        self._facts = Facts(key, agent, services.health.rest_left)
+
+    @property
+    def state(self) -> State:
+        return self._scope.state
+
+    def step(self, state: State, mail: object, now: float, fetched: Fetched) -> Step[State]:
+        return step(state, mail, now, self._facts, fetched)
+
+    def wanted(self, state: State) -> Mapping[int, Effect]:
+        return wanted(state)
+
+    def overdue(self, now: float) -> list[int]:
+        return overdue(self.state, self._scope.agent.settings, now)
+
+    async def perform(self, effect: Effect) -> None:
+        await perform(self._scope, effect)
+
+    def is_idle(self) -> bool:
+        return not (self.state.run and self.state.run.clock_started)
+
+    def owes_work(self) -> bool:
+        return bool(self.state.open_turns())
+
+    def committed(self, state: State, entries: Sequence[Entry], seconds: float) -> None:
+        scope, services = self._scope, self._scope.services
+        scope.state = state
+        if entries:
+            scope.view.committed(state, entries)
+            services.feed.committed(scope.key, entries)
+
+        for entry in entries:
+            if isinstance(entry, Noted):
+                _log_note(scope.key, entry)
+        for observe in services.observers:
+            observe(Committed(scope.key, state, entries, seconds))
+
+        if services.without_models:
+            self._leave_to_a_gateway()
+
+    def close(self) -> None:
+        self._scope.services.feed.end_stream(self._scope.key)
+
+    def _leave_to_a_gateway(self) -> None:
+        """As after an orderly stop, it still takes requests, and its run loses no time or attempt."""
+        effects = wanted(self.state).values()
+        wants_model = any(isinstance(effect, ToolLoop | Summary) for effect in effects)
+        if wants_model and not any(effect.at_stop == "finish" for effect in effects):
+            # If its batch began with `Suspend`, the actor would leave, and the next request wake it again.
+            self._scope.actor.report(Pause())
+            self._scope.actor.report(Suspend())
+
+
+def _log_note(key: str, note: Noted) -> None:
+    level = logging.INFO if note.event in ("approval", "job_started", "retry") else logging.WARNING
+    ids = {"session": key, "turn": note.turn, "run": note.run}
+    log.log(
+        level, "Session %r: %s", key, note.text if note.text.isprintable() else repr(note.text), extra=ids
+    )

@@ -1,0 +1,19 @@
+"""Erases what a delete or the retention rule has claimed: first files, then rows."""
+
+from turnkeep.actors.contracts.tool import ToolError
+from turnkeep.actors.effects.attachments import erase_attachments
+from turnkeep.actors.effects.scope import Scope
+from turnkeep.actors.kernel.logs import log_fault
+from turnkeep.actors.session.erasure import Erase, Erasure
+
+
+async def erase(scope: Scope, erasure: Erasure) -> None:
+    """Runs until the rules take its ticket back."""
+    try:
+        await scope.services.commands.erase_output(scope.key, erasure.ended)
+        await erase_attachments(scope, erasure.through)
+    except (OSError, ToolError) as error:
+        log_fault("Files could not be erased", scope.key, error, scope.services.secrets)
+
+    while True:
+        await scope.actor.report_and_wait(Erase(erasure.ticket))

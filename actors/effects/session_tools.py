@@ -1,0 +1,191 @@
+"""The session's own tools.
+
+One that changes the session returns a request. The rules carry it out in the commit that stores the result,
+so it happens exactly once, and is safe to repeat.
+"""
+
+import json
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from turnkeep.actors.context.journal import erased_through
+from turnkeep.actors.contracts import checks
+from turnkeep.actors.contracts.messages import Message
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.settings import zone_named
+from turnkeep.actors.contracts.text import cut, preview
+from turnkeep.actors.contracts.tool import Tool, ToolContext, ToolError
+from turnkeep.actors.effects.scope import Scope
+from turnkeep.actors.effects.tool_calls import SessionContext
+from turnkeep.actors.session.jobs import KillJob, StartCommand
+from turnkeep.actors.session.saved_values import SetState
+from turnkeep.actors.session.schedules import AddSchedule, Missed, RemoveSchedule
+from turnkeep.actors.session.subagents import Spawn
+from turnkeep.actors.tools.function import tool
+
+PAGE = 12_000
+HITS = 10
+
+
+def _scope(context: ToolContext) -> Scope:
+    assert isinstance(context, SessionContext), "these tools are called by a session"
+    return context.scope
+
+
+@tool(name="exec", policy="ask")
+async def execute(
+    context: ToolContext,
+    command: str,
+    background: Annotated[bool, "Run it as a job. Its result comes later, as a message."] = False,
+    timeout: Annotated[float | None, "Seconds."] = None,
+) -> str | StartCommand:
+    """Run a command with /bin/sh in the workspace. All that it starts ends with it, so do not use `&`."""
+    if timeout is not None and not timeout > 0:
+        raise ToolError("Give a timeout above 0 seconds, or none.")
+    if background:
+        return StartCommand(context.call_id, command, timeout)
+
+    result = await _scope(context).services.commands.run(
+        command,
+        session_key=context.session_key,
+        id=context.call_id,
+        workspace=context.workspace,
+        timeout=timeout,
+        on_output=context.emit,
+    )
+    if result.exit_code == 0:
+        return result.output or "(no output)"
+
+    ending = f"Timed out after {timeout:g} s" if timeout and result.exit_code is None else None
+    raise ToolError(f"{result.output}\n[{ending or f'Exit code {result.exit_code}'}]".lstrip("\n"))
+
+
+@tool(repeatable=True)
+async def read_output(context: ToolContext, id: str, offset: int = 0) -> str:
+    """Read a page of the output of a command or a job, from a byte offset."""
+    scope = _scope(context)
+    page = await scope.services.commands.read_output(scope.key, id, max(offset, 0), PAGE)
+    if page is not None:
+        more = f"\n[{page.size - page.next_offset:,} more bytes from offset {page.next_offset}]"
+        return (page.text or "(no output)") + (more if page.next_offset < page.size else "")
+
+    if result := await scope.services.journal.job_result(scope.key, scope.state, id):
+        return result.text
+    for job in scope.state.jobs:
+        if job.id == id:
+            return job.output or "(no output yet)"
+    raise ToolError(f"No output is kept for {preview(id)!r}.")
+
+
+@tool(repeatable=True)
+async def jobs(context: ToolContext, action: Literal["list", "kill"] = "list", id: str = "") -> str | KillJob:
+    """List the running jobs and subagents, or end one. `read_output` reads a job's output."""
+    if action == "kill":
+        return KillJob(_required(id, "id"))
+
+    lines = [f"{job.id} ({job.kind}): {preview(job.task, 200)}" for job in _scope(context).state.jobs]
+    return "\n".join(lines) or "No job is running."
+
+
+@tool(repeatable=True)
+async def spawn(
+    context: ToolContext,
+    task: Annotated[str, "All that it needs to know: it sees nothing of this conversation."],
+    timeout: Annotated[float | None, "Seconds."] = None,
+) -> Spawn:
+    """Give a task to a subagent with its own history and workspace. Its answer comes later, as a message."""
+    return Spawn(context.call_id, _required(task, "task"), timeout)
+
+
+@tool(repeatable=True)
+async def schedule(
+    context: ToolContext,
+    action: Literal["add", "list", "remove"] = "add",
+    message: Annotated[str, "What you will be told when it fires."] = "",
+    at: Annotated[str | None, "Once, at an ISO 8601 time."] = None,
+    delay: Annotated[float | None, "Once, after so many seconds."] = None,
+    every: Annotated[float | None, "Repeatedly, in seconds."] = None,
+    cron: str | None = None,
+    timezone: Annotated[str | None, "Such as Europe/Oslo."] = None,
+    missed: Annotated[Missed, "If the gateway was down at the time."] = "once",
+    id: str = "",
+) -> str | AddSchedule | RemoveSchedule:
+    """Wake this session later, for a reminder or a recurring task. Give one of at, delay, every and cron."""
+    scope = _scope(context)
+    if action == "remove":
+        return RemoveSchedule(_required(id, "id"))
+    if action == "list":
+        lines = [
+            f"{item.id}, next at {datetime.fromtimestamp(item.next_at, zone_named(item.timezone))}: "
+            f"{preview(item.message, 200)}"
+            for item in scope.state.schedules
+        ]
+        return "\n".join(lines) or "There are no schedules."
+
+    if at is not None and delay is not None:
+        raise ToolError("Give `at` or `delay`, not both.")
+    moment = _moment(at, timezone or scope.agent.settings.timezone) if at else None
+    moment = moment if delay is None else scope.services.clock() + delay
+    return AddSchedule(message, moment, every, cron, timezone, missed)
+
+
+def _moment(text: str, timezone: str | None) -> float:
+    try:
+        moment = datetime.fromisoformat(text)
+        return (moment if moment.tzinfo else moment.replace(tzinfo=zone_named(timezone))).timestamp()
+    except ValueError as error:
+        raise ToolError(str(error)) from None
+
+
+@tool(repeatable=True)
+async def set_state(context: ToolContext, value: dict[str, Any]) -> SetState:
+    """Replace this session's saved state: a small JSON object that you see always, also after a reset."""
+    try:
+        return SetState(checks.state_json(value, _scope(context).services.secrets))
+    except Refused as refusal:
+        raise ToolError(str(refusal)) from None
+
+
+@tool(repeatable=True)
+async def recall(
+    context: ToolContext,
+    query: Annotated[str, "Words that the message holds."] = "",
+    seq: Annotated[int, "A message's number, to read it whole."] = 0,
+    offset: Annotated[int, "Where to read on from, in characters."] = 0,
+) -> str:
+    """Search this session's whole history, or read one message, even one that was summarised or cut."""
+    scope = _scope(context)
+    journal = scope.services.journal
+    if not seq:
+        found = await journal.search(
+            _required(query, "query or a seq")[:1_000], key=scope.key, limit=3 * HITS
+        )
+        hits = [message for _, message in found if message.tool != "recall" and not message.hidden][:HITS]
+        lines = [
+            json.dumps([hit.seq, hit.role, _around(hit.text, query)], ensure_ascii=False) for hit in hits
+        ]
+        return "\n".join(["[seq, role, text]", *lines]) if lines else "No message holds all those words."
+
+    known = erased_through(scope.state) < seq <= scope.state.seq
+    message = await journal.entry(scope.key, seq) if known else None
+    if not isinstance(message, Message):
+        raise ToolError(f"There is no message {seq}.")
+
+    start, text = max(offset, 0), message.text
+    end = start + min(PAGE, scope.agent.settings.context_window // 2)
+    more = f"\n[{len(text) - end:,} more characters from offset {end}]" if end < len(text) else ""
+    return text[start:end] + more
+
+
+def _around(text: str, query: str) -> str:
+    start = max(text.lower().find(query.split()[0].lower()) - 150, 0)
+    return f"…{text[start : start + 500]}…" if start else cut(text, 500)
+
+
+def _required(value: str, name: str) -> str:
+    if not value.strip():
+        raise ToolError(f"Give the {name}.")
+    return value
+
+
+SESSION_TOOLS: tuple[Tool, ...] = (execute, read_output, jobs, spawn, schedule, set_state, recall)

@@ -1,0 +1,89 @@
+"""Steps a batch of mail into one commit, fetching what the steps ask to know."""
+
+from typing import Generic
+
+from attrs import Factory, define
+
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.kernel.behaviour import (
+    Answer,
+    AnyState,
+    Behaviour,
+    Fetched,
+    Lookup,
+    Step,
+    Writes,
+    wake_at,
+)
+from turnkeep.actors.kernel.host import Host
+from turnkeep.actors.kernel.relay import encode_answer
+from turnkeep.storage.contract import Commit
+
+
+@define
+class Batch(Generic[AnyState]):
+    key: str
+    host: Host[AnyState]
+    behaviour: Behaviour[AnyState]
+    state: AnyState
+    now: float
+    store_is_empty: bool
+
+    changed: bool = False
+    writes: Writes = Factory(Writes)
+    answers: dict[int, str] = Factory(dict)
+    """For requests from the store's inbox, by their numbers."""
+    _fetched: Fetched = Factory(Fetched)
+
+    async def add(self, mail: object) -> Answer | None:
+        while True:
+            try:
+                result = self.behaviour.step(self.state, mail, self.now, self._fetched)
+            except Lookup as lookup:
+                await self._fetch(lookup.wanted)
+            else:
+                self._keep(result)
+                return result.answer
+
+    def answer_post(self, number: int, result: Answer | Refused) -> None:
+        self.answers[number] = encode_answer(result)
+        self.changed = True
+
+    def commit(self, epoch: int, revision: int) -> Commit:
+        state, writes, codec = self.state, self.writes, self.host.codec
+        return Commit(
+            self.key,
+            epoch,
+            revision,
+            state.updated or self.now,
+            codec.encode(state),
+            wake_at(self.behaviour, state),
+            bool(state.updated) and not state.deleted,
+            [codec.to_row(entry) for entry in writes.entries],
+            writes.marks,
+            self.answers,
+            writes.erase_through,
+            writes.forget_before,
+        )
+
+    def _keep(self, result: Step[AnyState]) -> None:
+        writes, more = self.writes, result.writes
+        self.changed |= result.state is not self.state
+        self.state = result.state
+        self._fetched.marks |= more.marks
+
+        writes.entries += more.entries
+        writes.marks |= more.marks
+        writes.erase_through = max(writes.erase_through, more.erase_through)
+        writes.forget_before = more.forget_before or writes.forget_before
+
+    async def _fetch(self, wanted: str | int) -> None:
+        store, entries = self.host.store, self.writes.entries
+        if isinstance(wanted, str):
+            found = {} if self.store_is_empty else await store.marks(self.key, [wanted])
+            self._fetched.marks[wanted] = found.get(wanted)
+        elif entries and wanted >= entries[0].seq:
+            self._fetched.entries[wanted] = entries[wanted - entries[0].seq]
+        else:
+            rows = await store.read(self.key, after=wanted - 1, before=wanted + 1, limit=1)
+            self._fetched.entries[wanted] = self.host.codec.from_row(rows[0]) if rows else None

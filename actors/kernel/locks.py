@@ -1,0 +1,44 @@
+"""Named locks that hold across all the gateways of a store."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import trio
+
+from turnkeep.actors.kernel.logs import log
+from turnkeep.actors.kernel.topology import Topology
+from turnkeep.storage.contract import Store, StoreUnavailable
+
+RELEASE_SECONDS = 2.0
+
+
+class Locks:
+    def __init__(self, store: Store, topology: Topology, poll: float) -> None:
+        self._store = store
+        self._topology = topology
+        self._poll = poll
+        self._named: dict[str, trio.Lock] = {}
+
+    @asynccontextmanager
+    async def exclusive(self, key: str) -> AsyncIterator[None]:
+        """Wait for a named lease. The block is cancelled, and ends quietly, if the lease is lost."""
+        async with self._named.setdefault(key, trio.Lock()), self._leased(key):
+            yield
+
+    @asynccontextmanager
+    async def _leased(self, key: str) -> AsyncIterator[None]:
+        while True:
+            asked_at = trio.current_time()
+            with suppress(StoreUnavailable):
+                if claim := await self._store.claim(key):
+                    break
+            await trio.sleep(self._poll)
+
+        try:
+            with self._topology.held(key, claim, asked_at) as scope:
+                yield
+            if scope.cancelled_caught:
+                log.warning("This gateway lost the lease %r.", key)
+        finally:
+            with trio.move_on_after(RELEASE_SECONDS, shield=True), suppress(StoreUnavailable):
+                await self._store.release(key, claim.epoch)

@@ -1,0 +1,239 @@
+"""Starts actors on demand or when they are due, and keeps each one's faults to itself."""
+
+import math
+from typing import Generic
+
+import trio
+from attrs import define, evolve
+
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.kernel.actor import Actor
+from turnkeep.actors.kernel.alarms import Alarms
+from turnkeep.actors.kernel.behaviour import Answer, AnyState, KeyedRequest, Parked, Woke, wake_at
+from turnkeep.actors.kernel.host import Host
+from turnkeep.actors.kernel.locks import Locks
+from turnkeep.actors.kernel.logs import describe, log, log_fault
+from turnkeep.actors.kernel.mailbox import Envelope, Mailbox, Redirect
+from turnkeep.storage.contract import Fenced, StoreUnavailable
+
+DUE_PAGE = 200
+RESTART_SECONDS = 0.25
+HEALTHY_SECONDS = 60.0
+LAST_COMMIT_SECONDS = 5.0
+
+STOPPING = "The gateway is stopping."
+
+
+@define(eq=False)
+class ActorSlot(Generic[AnyState]):
+    """A key's place in this gateway, through its actors' restarts."""
+
+    mailbox: Mailbox
+    actor: Actor[AnyState] | None = None
+    parked: Refused | None = None
+
+
+class Supervisor(Generic[AnyState]):
+    def __init__(self, host: Host[AnyState], nursery: trio.Nursery) -> None:
+        self.host = host
+        self.locks = Locks(host.store, host.topology, host.timing.poll)
+        self.slots: dict[str, ActorSlot[AnyState]] = {}
+
+        self._nursery = nursery
+        self._alarms = Alarms()
+        self._slot_freed = trio.Event()
+        self._look_again = trio.Event()
+        self._next_due = math.inf
+
+    def start(self, *, resume: bool) -> None:
+        self._nursery.start_soon(self._alarms.run)
+        self.host.topology.start(self._nursery, self)
+        if resume:
+            self._nursery.start_soon(self._wake_due)
+
+    async def ask(self, key: str, keyed: KeyedRequest) -> Answer:
+        """Returns after the commit. If this is cancelled, the request may be carried out all the same."""
+        with trio.move_on_after(limits.ASK_SECONDS):
+            while isinstance(result := await self._ask_here(key, keyed), Redirect):
+                # The actor may have committed it before it was fenced or broke.
+                keyed = evolve(keyed, fresh=False)
+                if result is Redirect.ELSEWHERE:
+                    return await self._ask_elsewhere(key, keyed)
+
+            if isinstance(result, Refused):
+                raise Refused(str(result), result.code)
+            return result
+
+        raise Refused("The session did not answer in time. Send it again with the same id.", "unavailable")
+
+    def live_state(self, key: str) -> AnyState | None:
+        slot = self.slots.get(key)
+        return slot.actor.behaviour.state if slot and slot.actor else None
+
+    def active_keys(self) -> list[str]:
+        return list(self.slots)
+
+    def notice_clock_change(self) -> None:
+        self._look_again.set()
+        for slot in self.slots.values():
+            slot.mailbox.ring()
+
+    async def drain(self, seconds: float) -> None:
+        """Refuse what is new, give actors time to finish, and leave the rest for the next owner."""
+        stop_by = min(trio.current_time() + seconds, self.host.stop_by or math.inf)
+        self.host.stop_by = stop_by
+        self.notice_clock_change()
+
+        with trio.move_on_at(stop_by + LAST_COMMIT_SECONDS):
+            while any(not slot.parked for slot in self.slots.values()):
+                self._slot_freed = trio.Event() if self._slot_freed.is_set() else self._slot_freed
+                await self._slot_freed.wait()
+            await self.host.topology.flush()
+
+    async def _ask_here(self, key: str, keyed: KeyedRequest) -> Answer | Refused | Redirect:
+        if self.host.stop_by is not None:
+            return Refused(STOPPING, "unavailable")
+        if key not in self.slots and len(self.slots) >= limits.ACTIVE_SESSIONS:
+            return Refused(
+                f"This gateway has {len(self.slots):,} active sessions. Try again shortly.", "busy"
+            )
+
+        slot = self._slot(key)
+        if slot.parked:
+            return slot.parked
+
+        done = trio.Event()
+        envelope = Envelope(keyed, done)
+        slot.mailbox.put(envelope)
+        await done.wait()
+        return envelope.result or {}
+
+    async def _ask_elsewhere(self, key: str, keyed: KeyedRequest) -> Answer:
+        try:
+            return await self.host.topology.ask_owner(key, self.host.codec.encode(keyed))
+        except StoreUnavailable as error:
+            raise Refused(f"The store is unavailable: {error}", "unavailable") from None
+
+    def _slot(self, key: str) -> ActorSlot[AnyState]:
+        slot = self.slots.get(key)
+        if slot is None:
+            slot = self.slots[key] = ActorSlot(Mailbox(self._alarms, self.host.is_urgent))
+            self._nursery.start_soon(self._supervise, key, slot)
+        return slot
+
+    async def _supervise(self, key: str, slot: ActorSlot[AnyState]) -> None:
+        try:
+            await self._keep_alive(key, slot)
+        except* Exception as faults:
+            # Only what was raised beside a cancellation comes this far.
+            log_fault("The actor failed as it stopped", key, faults, self.host.secrets)
+        finally:
+            del self.slots[key]
+            slot.mailbox.turn_away(Refused(STOPPING, "unavailable"))
+            self._slot_freed.set()
+
+    async def _keep_alive(self, key: str, slot: ActorSlot[AnyState]) -> None:
+        opening: Woke | Parked = Woke()
+        crashes = 0
+
+        while True:
+            started = trio.current_time()
+            try:
+                await self._own(key, slot, opening)
+                if not slot.mailbox.envelopes or self.host.stop_by is not None:
+                    return
+                opening = Woke()
+            except StoreUnavailable as error:
+                slot.mailbox.turn_away(Refused(f"The store is unavailable: {error}", "unavailable"))
+                await trio.sleep(limits.STORE_RETRY_SECONDS)
+            except Exception as error:
+                log_fault("The actor failed", key, error, self.host.secrets)
+                cause = describe(error, self.host.secrets)
+                crashes = crashes + 1 if trio.current_time() - started < HEALTHY_SECONDS else 1
+                opening = Woke(after_fault=True) if crashes < limits.CRASHES_BEFORE_PARKING else Parked(cause)
+
+                if crashes > limits.CRASHES_BEFORE_PARKING:
+                    await self._park(key, slot, cause)
+                else:
+                    await trio.sleep(RESTART_SECONDS * 2 ** (crashes - 1))
+
+    async def _own(self, key: str, slot: ActorSlot[AnyState], opening: Woke | Parked) -> None:
+        """Run one actor from claim to release, unless another gateway has the session."""
+        store, asked_at = self.host.store, trio.current_time()
+        claim = await store.claim(key)
+        if claim is None:
+            slot.mailbox.turn_away(Redirect.ELSEWHERE)
+            return
+
+        try:
+            with self.host.topology.held(key, claim, asked_at) as lease:
+                slot.actor = actor = Actor(key, claim, slot.mailbox, self.host)
+                await actor.run(opening)
+        except* Fenced:
+            lease.cancel()
+        finally:
+            slot.actor = None
+
+        if lease.cancel_called:
+            log.warning("Session %r: this gateway's lease ended, so its work here was stopped.", key)
+
+        await store.release(key, claim.epoch)
+        due = 0.0 if lease.cancel_called else wake_at(actor.behaviour, actor.behaviour.state)
+        if due is not None and due < self._next_due:
+            self._look_again.set()
+        if due == 0:
+            self.host.topology.handed_over(key)
+
+    async def _park(self, key: str, slot: ActorSlot[AnyState], cause: str) -> None:
+        """Not even the notice could be committed. Senders get it as a refusal, until the next try."""
+        log.error(
+            "Session %r is parked for %d s: %r", key, limits.PARKED_SECONDS, cause, extra={"session": key}
+        )
+        slot.parked = Refused(f"This session is parked, because it keeps failing: {cause}", "unavailable")
+        slot.mailbox.turn_away(slot.parked)
+        self._slot_freed.set()
+        await trio.sleep(limits.PARKED_SECONDS)
+        slot.parked = None
+
+    def hear_of(self, key: str) -> None:
+        """Another gateway has posted to a session, or handed it over."""
+        slot = self.slots.get(key)
+        if slot and slot.actor:
+            slot.actor.check_inbox()
+        else:
+            self._look_again.set()
+
+    async def _wake_due(self) -> None:
+        timing, longest = self.host.timing, self.host.topology.look_for_work_every
+
+        while self.host.stop_by is None:
+            self._look_again = trio.Event()
+            self._next_due = math.inf
+            try:
+                self._next_due = await self._start_due()
+            except StoreUnavailable:
+                self._next_due = timing.clock() + limits.STORE_RETRY_SECONDS
+
+            with trio.move_on_after(min(max(self._next_due - timing.clock(), 0.001), longest)):
+                await self._look_again.wait()
+            await self.host.topology.rest()
+
+    async def _start_due(self) -> float:
+        """Start the sessions whose time has come, and return when to look again."""
+        starting = sum(1 for slot in self.slots.values() if slot.actor is None)
+        due = await self.host.store.due(DUE_PAGE + starting)
+        now = self.host.timing.clock()
+        ready = [key for key, at in due if at <= now]
+        share = await self.host.topology.share(DUE_PAGE) if ready else 0
+
+        fresh = [key for key in ready if key not in self.slots]
+        room = max(limits.ACTIVE_SESSIONS - len(self.slots), 0) if self.host.stop_by is None else 0
+        for key in fresh[: min(share, room)]:
+            self._slot(key)
+
+        if room and fresh and len(fresh) >= share:
+            return now
+        # One that is still here may be on its way out, with its alarm already due.
+        soon = now + limits.STORE_RETRY_SECONDS if ready else math.inf
+        return min([soon, *(at for _, at in due if at > now)])

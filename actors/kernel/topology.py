@@ -1,0 +1,104 @@
+"""Whether this gateway has its store to itself. All that differs in a cluster is behind `Topology`."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+import trio
+from attrs import frozen
+
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.kernel.behaviour import Answer
+from turnkeep.storage.contract import Claim
+
+
+@frozen(kw_only=True)
+class Timing:
+    """A gateway's sense of time. The harness replaces it."""
+
+    clock: Callable[[], float] = time.time
+    recheck: float = 30.0
+    """The longest sleep before a timer, since the wall clock may jump meanwhile."""
+    linger: float = 10.0
+    """How long an idle actor stays."""
+    poll: float = 0.5
+    """How often to look for what other gateways have done, in case their broadcast was lost."""
+
+
+News = list[Any]
+"""JSON values for the other gateways. The first names the kind. Any of it may be lost."""
+
+
+class Tenants(Protocol):
+    """The keys that have a place in this gateway."""
+
+    def active_keys(self) -> list[str]: ...
+
+    def hear_of(self, key: str) -> None:
+        """Another gateway has posted to this key, or handed it over."""
+
+
+class Topology(Protocol):
+    hands_over: bool
+    """Another gateway can go on at once with what this one stops."""
+    stale_after: float
+    """How often to look in the store for what others have written. Infinite if nobody else writes."""
+    look_for_work_every: float
+
+    def start(self, nursery: trio.Nursery, tenants: Tenants) -> None: ...
+
+    def held(self, key: str, claim: Claim, asked_at: float) -> AbstractContextManager[trio.CancelScope]:
+        """Cancels its block before another gateway can claim the key."""
+
+    async def share(self, most: int) -> int:
+        """How many of the keys that are due this gateway should take."""
+
+    async def rest(self) -> None:
+        """Called between two looks for work."""
+
+    async def ask_owner(self, key: str, body: str) -> Answer:
+        """Reach the gateway that has claimed a key."""
+
+    def answered(self, key: str) -> None:
+        """Posts to this key have their answers in the store."""
+
+    def handed_over(self, key: str) -> None: ...
+
+    def exchange(self, hear: Callable[[News], None]) -> Callable[[News], None] | None:
+        """Hear what the layers above tell each other. Returns the way to tell, if there is anyone to."""
+
+    async def flush(self) -> None:
+        """Send the news that still waits."""
+
+
+class OneGateway:
+    """A claim lasts as long as the process, and there is nobody to tell."""
+
+    hands_over = False
+    stale_after = math.inf
+
+    def __init__(self, timing: Timing) -> None:
+        self.look_for_work_every = timing.recheck
+
+    def start(self, nursery: trio.Nursery, tenants: Tenants) -> None: ...
+
+    def held(self, key: str, claim: Claim, asked_at: float) -> trio.CancelScope:
+        return trio.CancelScope()
+
+    async def share(self, most: int) -> int:
+        return most
+
+    async def rest(self) -> None: ...
+
+    async def ask_owner(self, key: str, body: str) -> Answer:
+        raise Refused(f"The store has no leases, and yet it refused the claim on {key!r}.", "unavailable")
+
+    def answered(self, key: str) -> None: ...
+
+    def handed_over(self, key: str) -> None: ...
+
+    def exchange(self, hear: Callable[[News], None]) -> None: ...
+
+    async def flush(self) -> None: ...

@@ -1,0 +1,144 @@
+"""A reply while it streams in."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from attrs import Factory, define
+
+from turnkeep.actors.contracts.messages import Block, Text, Thinking, ToolCall, Usage
+from turnkeep.actors.contracts.model import ModelError, ModelReply, ToolSpec
+from turnkeep.actors.models.names import ANY_CALL_ID, CallIds, wire_name
+from turnkeep.actors.models.text import mend
+from turnkeep.actors.models.think_tag import ThinkTag
+
+# The longest replies are 128,000 tokens, about a quarter of this.
+MAX_REPLY_CHARACTERS = 2_000_000
+MAX_REPLY_BLOCKS = 1_000
+
+Kind = Literal["text", "thinking", "redacted", "call"]
+
+
+@define(eq=False)
+class Part:
+    kind: Kind
+    id: str = ""
+    name: str = ""
+    signature: str = ""
+    pieces: list[str] = Factory(list)
+
+    @property
+    def content(self) -> str:
+        return mend("".join(self.pieces))
+
+
+class Draft:
+    def __init__(self, tools: Sequence[ToolSpec], on_text: Callable[[str], None]) -> None:
+        self.usage: Usage | None = None
+        self.truncated = False
+        self.complete = False
+        """The model has said why it stopped, so nothing but usage can be missing."""
+        self.closed = False
+        """The last event has come."""
+
+        self._tools = tools
+        self._on_text = on_text
+        self._parts: list[Part] = []
+        self._size = 0
+        self._shown: Part | None = None
+        self._half_of_pair = ""
+        self._tag = ThinkTag()
+        self._first_text: Part | None = None
+        self._tagged = Part("thinking")
+
+    @property
+    def empty(self) -> bool:
+        return not self._parts
+
+    def start(self, kind: Kind, id: str = "", name: str = "", *, first: bool = False) -> Part:
+        if len(self._parts) == MAX_REPLY_BLOCKS:
+            raise too_large(f"{MAX_REPLY_BLOCKS:,} blocks")
+
+        self.count(id + name)
+        part = Part(kind, id, name)
+        self._parts.insert(0 if first else len(self._parts), part)
+        return part
+
+    def write(self, part: Part, piece: str) -> None:
+        if not self.count(piece):
+            return
+        if part.kind != "text":
+            part.pieces.append(piece)
+            return
+
+        self._first_text = self._first_text or part
+        if part is self._first_text:
+            self._keep(part, *self._tag.feed(piece))
+        else:
+            self._keep(self._first_text, *self._tag.finish())
+            self._keep(part, "", piece)
+
+    def count(self, piece: str) -> str:
+        """Charge something that will be kept to the reply's size."""
+        self._size += len(piece)
+        if self._size > MAX_REPLY_CHARACTERS:
+            raise too_large(f"{MAX_REPLY_CHARACTERS:,} characters")
+        return piece
+
+    def reply(self) -> ModelReply:
+        if not self.complete:
+            raise ModelError("The model's reply was cut off before its end.")
+        if self._first_text:
+            self._keep(self._first_text, *self._tag.finish())
+        if self._half_of_pair:
+            self._on_text(mend(self._half_of_pair))
+
+        # A call that the output limit cut before its arguments must not run as one that has none.
+        parts = self._parts
+        if self.truncated and parts and not parts[-1].pieces and parts[-1].kind == "call":
+            parts = parts[:-1]
+
+        if thinking := self._tagged.content.strip():
+            parts = [Part("thinking", pieces=[thinking]), *parts]
+
+        # Results are stored as they finish, so only its id ties one to its call.
+        ids = CallIds(ANY_CALL_ID)
+        blocks = (self._block(part, ids) for part in parts if part.pieces or part.signature or part.name)
+        return ModelReply(tuple(blocks), self.usage, self.truncated)
+
+    def _keep(self, part: Part, thinking: str, text: str) -> None:
+        if thinking:
+            self._tagged.pieces.append(thinking)
+        if text:
+            part.pieces.append(text)
+            self._show(part, text)
+
+    def _show(self, part: Part, piece: str) -> None:
+        # A message's text joins its blocks with a line break, so the stream does too.
+        separator = "\n" if self._shown not in (None, part) else ""
+        text = self._half_of_pair + separator + piece
+        self._shown = part
+
+        # A server may split the two halves of an emoji between events.
+        self._half_of_pair = text[-1] if "\ud800" <= text[-1] <= "\udbff" else ""
+        if text := text.removesuffix(self._half_of_pair):
+            self._on_text(mend(text))
+
+    def _block(self, part: Part, ids: CallIds) -> Block:
+        match part.kind:
+            case "text":
+                return Text(part.content, part.signature)
+            case "call":
+                names = (tool.name for tool in self._tools if wire_name(tool.name) == part.name)
+                name = next(names, part.name)
+                return ToolCall(ids.take(part.id), name, part.content or "{}", part.signature)
+        return Thinking(part.content, part.signature, redacted=part.kind == "redacted")
+
+
+def too_large(limit: str) -> ModelError:
+    return ModelError(
+        f"The model's reply passed the limit of {limit}. Set max_output_tokens to end it sooner.", "refused"
+    )
+
+
+def declined() -> ModelError:
+    return ModelError("The provider's content filter stopped the reply.", "refused", objection=True)

@@ -1,0 +1,51 @@
+"""Stopping turns on request."""
+
+from typing import TypedDict
+
+from attrs import frozen
+
+from turnkeep.actors.kernel.behaviour import Request
+from turnkeep.actors.session import compaction, jobs, runs
+from turnkeep.actors.session.draft import Draft
+from turnkeep.actors.session.jobs import JobsState
+from turnkeep.actors.session.subject import Subject
+from turnkeep.actors.session.turns import drop_waiting
+
+STOPPED = "it was stopped."
+
+
+class Aborted(TypedDict):
+    aborted: bool
+
+
+@frozen
+class Abort(Request[Aborted]):
+    tag = "abort"
+
+    turn: str | None = None
+
+
+def abort(draft: Draft[JobsState], request: Abort) -> Aborted:
+    """Stop one turn or all. A running turn takes its run with it, and the run its subagents."""
+    turns = [turn for turn in draft.state.open_turns() if request.turn in (None, turn.id)]
+    run = (
+        draft.state.run if draft.state.run and any(turn in draft.state.run.turns for turn in turns) else None
+    )
+    subagents = [
+        job
+        for job in draft.state.jobs
+        if job.child and (request.turn is None or (run and job.origin.run == run.id))
+    ]
+
+    if run:
+        runs.end(draft, "aborted", STOPPED)
+    drop_waiting(draft, [turn for turn in turns if turn in draft.state.queue], "aborted", STOPPED)
+    if draft.state.summary and any(turn in draft.state.summary.turns for turn in turns):
+        compaction.cancel(draft, "aborted", STOPPED)
+    for job in subagents:
+        jobs.stop(draft, job, "killed")
+
+    return {"aborted": bool(turns or subagents)}
+
+
+SUBJECT = Subject(rules={Abort: abort})

@@ -1,0 +1,129 @@
+"""The only rules that take anything out of the log: deletion and retention.
+
+Claimed generations are unreadable at once. Their rows go when no hook or delivery needs them any more.
+"""
+
+import math
+from typing import ClassVar
+
+from attrs import define, evolve, frozen
+
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.kernel.behaviour import AtStop
+from turnkeep.actors.session.draft import Draft
+from turnkeep.actors.session.subagents import SubagentsState
+from turnkeep.actors.session.subject import Interruption, Subject
+
+
+@frozen
+class Erasure:
+    """How much of the past a delete or the retention rule has claimed."""
+
+    generation: int = 0
+    through: int = 0
+    ended: float = 0.0
+    done_through: int = 0
+    forget_at: float = 0.0
+    ticket: int = 0
+
+    at_stop: ClassVar[AtStop] = "repeat"
+
+
+@define(slots=False, kw_only=True)
+class ErasureState(SubagentsState):
+    oldest_ended: float = 0.0
+    """When the oldest closed generation that is still kept ended."""
+    erasure: Erasure | None = None
+
+
+@frozen
+class Erase:
+    """Erase the next slice of what a delete or the retention rule has claimed."""
+
+    ticket: int
+
+
+def generation_mark(generation: int) -> str:
+    """Holds a closed generation's first and last `seq`, when it ended, and the count of subagents then."""
+    return f"generation:{generation}"
+
+
+def claim(draft: Draft[ErasureState], generation: int) -> None:
+    """Claim a closed generation, all before it, and the subagents that they started."""
+    _, last_seq, ended, children = draft.mark(generation_mark(generation))
+    draft.state.children_claimed = children
+    erasure = draft.state.erasure or Erasure()
+    draft.state.erasure = evolve(
+        erasure,
+        generation=generation,
+        through=last_seq,
+        ended=ended,
+        forget_at=erasure.forget_at or draft.now + limits.IDS_REMEMBERED,
+        ticket=0,
+    )
+
+    following = generation + 1
+    draft.state.oldest_ended = (
+        draft.mark(generation_mark(following))[2] if following < draft.state.generation else 0.0
+    )
+
+
+def expire(draft: Draft[ErasureState]) -> None:
+    if 0 < _retention_ends(draft) <= draft.now:
+        claim(draft, (draft.state.erasure.generation if draft.state.erasure else 0) + 1)
+
+    erasure = draft.state.erasure
+    if erasure and 0 < erasure.forget_at <= draft.now:
+        # Two generations can end in one instant, and the mark of the one that is kept must stay.
+        cutoff = draft.now - limits.IDS_REMEMBERED
+        draft.writes.forget_before = min(
+            erasure.ended, cutoff, (draft.state.oldest_ended or math.inf) - 0.001
+        )
+        again = draft.now + limits.IDS_REMEMBERED if erasure.ended > cutoff else 0.0
+        draft.state.erasure = evolve(erasure, forget_at=again)
+
+
+def timers(draft: Draft[ErasureState]) -> list[float]:
+    return [draft.state.erasure.forget_at if draft.state.erasure else 0.0, _retention_ends(draft)]
+
+
+def _retention_ends(draft: Draft[ErasureState]) -> float:
+    retention = draft.settings.retention
+    return draft.state.oldest_ended + retention if retention and draft.state.oldest_ended else 0.0
+
+
+def start(draft: Draft[ErasureState]) -> None:
+    erasure = draft.state.erasure
+    if erasure is None or erasure.ticket or erasure.done_through >= erasure.through:
+        return
+
+    needed = [hook.first_seq for hook in draft.state.hooks] + [
+        delivery.seq for delivery in draft.state.outbox
+    ]
+    if all(seq > erasure.through for seq in needed):
+        draft.state.erasure = evolve(erasure, ticket=draft.new_ticket())
+
+
+def erase_slice(draft: Draft[ErasureState], report: Erase) -> None:
+    """A slice at a time, so that one large session does not hold up the store for the others."""
+    erasure = draft.state.erasure
+    if erasure and erasure.ticket == report.ticket:
+        done = draft.writes.erase_through = min(erasure.done_through + limits.ERASED_AT_ONCE, erasure.through)
+        draft.state.erasure = evolve(
+            erasure, done_through=done, ticket=report.ticket if done < erasure.through else 0
+        )
+
+
+def interrupt(draft: Draft[ErasureState], interruption: Interruption) -> None:
+    if draft.state.erasure:
+        draft.state.erasure = evolve(draft.state.erasure, ticket=0)
+
+
+SUBJECT = Subject(
+    rules={Erase: erase_slice},
+    fire=expire,
+    start=start,
+    timers=timers,
+    effects=lambda state: [state.erasure],
+    interrupt=interrupt,
+)

@@ -1,0 +1,103 @@
+"""Changes to what the model sees that are not turns. All of them append."""
+
+from typing import TypedDict
+
+from attrs import define, frozen
+
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.entries import Compacted, Edit, Foreign, Undone
+from turnkeep.actors.contracts.messages import Message
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.text import preview_of
+from turnkeep.actors.kernel.behaviour import Request
+from turnkeep.actors.session import compaction
+from turnkeep.actors.session.draft import Draft
+from turnkeep.actors.session.runs import RunsState
+from turnkeep.actors.session.subject import Interruption, Subject
+
+Appendable = Message | Edit | Foreign
+
+
+@define(slots=False, kw_only=True)
+class HistoryEditsState(RunsState):
+    checkpoint: str = ""
+    """How far an import or a fork has come."""
+    overlapped_run: int = 0
+    """Where the first run starts that an import has landed in. The view has it after what was imported."""
+
+
+class Injected(TypedDict):
+    seq: int
+
+
+class Appended(TypedDict):
+    first_seq: int
+
+
+@frozen
+class Inject(Request[Injected]):
+    tag = "inject"
+
+    text: str
+    label: str
+
+
+@frozen
+class Append(Request[Appended]):
+    """Entries from elsewhere, with the checkpoint of their source."""
+
+    tag = "append"
+
+    entries: tuple[Appendable, ...]
+    checkpoint: str
+    previous: str
+    """The checkpoint that the sender last saw."""
+    generation: int
+
+
+def inject(draft: Draft[HistoryEditsState], request: Inject) -> Injected:
+    return {"seq": draft.say("system", request.text, label=request.label).seq}
+
+
+def undo(draft: Draft[HistoryEditsState]) -> str:
+    if draft.state.open_turns():
+        raise Refused("A turn is still open. Wait for it, or send /stop first.", "busy")
+
+    first = draft.message_at(draft.state.undoable[-1]) if draft.state.undoable else None
+    if first is None:
+        raise Refused("There is no turn to take back.", "not_found")
+
+    # A summary in the making may cover that turn.
+    draft.state.summary = None
+    draft.state.undoable = draft.state.undoable[:-1]
+    draft.append(Undone(first.run))
+    return f'Took back "{preview_of(first)}". The model no longer sees it; what its tools did stays done.'
+
+
+def append(draft: Draft[HistoryEditsState], request: Append) -> Appended:
+    """Entries and their checkpoint land together, so that no crash can leave one without the other."""
+    if request.previous != draft.state.checkpoint or request.generation != draft.state.generation:
+        raise Refused("Another import or a reset changed this session meanwhile. Run it again.", "busy")
+
+    assert len(request.checkpoint) <= limits.CHECKPOINT_CHARACTERS, "it is written with every commit"
+    first_seq = draft.state.seq + 1
+    draft.state.checkpoint = request.checkpoint
+    if draft.state.run and not draft.state.overlapped_run:
+        draft.state.overlapped_run = draft.state.run.first_seq
+
+    for entry in request.entries:
+        draft.append(entry)
+        if isinstance(entry, Compacted):
+            _follow_summary(draft, entry)
+
+    return {"first_seq": first_seq}
+
+
+def _follow_summary(draft: Draft[HistoryEditsState], entry: Compacted) -> None:
+    compaction.drop_trial(draft)
+    compaction.move_view(draft, min(entry.keep_from, draft.state.overlapped_run or draft.state.seq))
+    if draft.state.summary and draft.state.summary.cause != "rotation":
+        compaction.interrupt(draft, Interruption(draft.now, counted=False))
+
+
+SUBJECT = Subject(rules={Inject: inject, Append: append})

@@ -1,0 +1,115 @@
+"""Durable hooks: recorded in the commit that causes them, and run afterwards, beside everything else."""
+
+from typing import ClassVar
+
+from attrs import define, evolve, frozen
+
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.hooks import HookName, ResetReason
+from turnkeep.actors.kernel.behaviour import AtStop
+from turnkeep.actors.session.draft import Draft, LogState, replaced, without
+from turnkeep.actors.session.subject import Interruption, Subject
+
+
+@frozen
+class PendingHook:
+    id: str
+    event: HookName
+    name: str
+    generation: int
+    first_seq: int
+    last_seq: int
+    reason: ResetReason | None = None
+    turn: str = ""
+    ticket: int = 0
+    attempts: int = 0
+    retry_at: float = 0.0
+
+    at_stop: ClassVar[AtStop] = "repeat"
+
+
+@define(slots=False, kw_only=True)
+class HooksState(LogState):
+    hooks: tuple[PendingHook, ...] = ()
+
+
+@frozen
+class HookEnded:
+    ticket: int
+    problem: str = ""
+
+
+def record(
+    draft: Draft[HooksState],
+    event: HookName,
+    first_seq: int,
+    *,
+    reason: ResetReason | None = None,
+    turn: str = "",
+) -> None:
+    """Note that an event's hooks are to run, over the entries from `first_seq` to the latest."""
+    hooks = draft.agent.hooks_for(event)
+    event_id = draft.new_id() if hooks else ""
+
+    for hook in hooks:
+        # A reset is refused instead when there are too many, because its hooks are guaranteed.
+        if event != "before_reset" and len(draft.state.hooks) >= limits.PENDING_HOOKS:
+            draft.note("hook_failed", f"{hook.name} was skipped: {len(draft.state.hooks)} hooks are waiting.")
+            continue
+
+        draft.state.hooks += (
+            PendingHook(
+                event_id, event, hook.name, draft.state.generation, first_seq, draft.state.seq, reason, turn
+            ),
+        )
+
+
+def start(draft: Draft[HooksState]) -> None:
+    """Each function has its own room, so one that hangs holds up no other."""
+    running = [hook.name for hook in draft.state.hooks if hook.ticket]
+    for hook in draft.state.hooks:
+        if not hook.ticket and hook.retry_at <= draft.now and running.count(hook.name) < limits.HOOKS_AT_ONCE:
+            started = evolve(hook, ticket=draft.new_ticket(), attempts=hook.attempts + 1)
+            draft.state.hooks = replaced(draft.state.hooks, hook, started)
+            running.append(hook.name)
+
+
+def ended(draft: Draft[HooksState], report: HookEnded) -> None:
+    for hook in draft.state.hooks:
+        if hook.ticket == report.ticket and report.problem:
+            _fail(draft, hook, report.problem, draft.backoff(hook.attempts))
+        elif hook.ticket == report.ticket:
+            draft.state.hooks = without(draft.state.hooks, hook)
+
+
+def interrupt(draft: Draft[HooksState], interruption: Interruption) -> None:
+    for hook in draft.state.hooks:
+        if hook.ticket and interruption.counted:
+            _fail(draft, hook, "the gateway stopped while it ran", 0.0)
+        elif hook.ticket:
+            draft.state.hooks = replaced(
+                draft.state.hooks, hook, evolve(hook, ticket=0, attempts=hook.attempts - 1)
+            )
+
+
+def _fail(draft: Draft[HooksState], hook: PendingHook, problem: str, wait: float) -> None:
+    attempts = draft.settings.hook_attempts
+    if hook.attempts < attempts:
+        draft.state.hooks = replaced(
+            draft.state.hooks, hook, evolve(hook, ticket=0, retry_at=draft.now + wait)
+        )
+        outlook = f"attempt {hook.attempts} of {attempts}"
+    else:
+        draft.state.hooks = without(draft.state.hooks, hook)
+        outlook = "and will not be tried again"
+
+    draft.note("hook_failed", f"{hook.name} failed for event {hook.id} ({outlook}): {problem}")
+
+
+SUBJECT = Subject(
+    rules={HookEnded: ended},
+    start=start,
+    timers=lambda draft: [hook.retry_at for hook in draft.state.hooks if hook.retry_at > draft.now],
+    effects=lambda state: state.hooks,
+    interrupt=interrupt,
+)

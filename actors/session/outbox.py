@@ -1,0 +1,145 @@
+"""The outbox: replies leave in order for each address, and stay until they are taken or refused."""
+
+from collections.abc import Iterable
+from typing import ClassVar, Literal
+
+from attrs import define, evolve, frozen
+
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.messages import Message
+from turnkeep.actors.contracts.replies import Route
+from turnkeep.actors.kernel.behaviour import AtStop
+from turnkeep.actors.session.draft import Draft, LogState, replaced, without
+from turnkeep.actors.session.subject import Interruption, Subject
+
+
+@frozen
+class Delivery:
+    seq: int
+    route: Route
+    at: float
+    files: tuple[int, ...] = ()
+    ticket: int = 0
+    failures: int = 0
+    retry_at: float = 0.0
+    resend: bool = False
+    progress: str = ""
+    problem: str = ""
+    with_earlier: bool = False
+    """The message's `earlier` words have not been sent, and go with it."""
+
+    at_stop: ClassVar[AtStop] = "finish"
+
+
+@frozen
+class Undeliverable:
+    seq: int
+    route: Route
+    at: float
+    reason: str
+
+
+@define(slots=False, kw_only=True)
+class OutboxState(LogState):
+    route: Route | None = None
+    """Where the session was last written from."""
+    outbox: tuple[Delivery, ...] = ()
+    undeliverable: tuple[Undeliverable, ...] = ()
+
+
+@frozen
+class PartDelivered:
+    ticket: int
+    progress: str
+
+
+@frozen
+class DeliveryEnded:
+    ticket: int
+    outcome: Literal["sent", "delayed", "unknown", "refused"]
+    problem: str = ""
+    retry_after: float | None = None
+
+
+def send(
+    draft: Draft[OutboxState],
+    message: Message,
+    routes: Iterable[Route | None],
+    files: tuple[int, ...] = (),
+    *,
+    with_earlier: bool = False,
+) -> None:
+    """Queue a message once for each address."""
+    addresses = {(route.channel, route.address): route for route in routes if route}
+    for route in addresses.values():
+        draft.state.outbox += (Delivery(message.seq, route, draft.now, files, with_earlier=with_earlier),)
+
+
+def start(draft: Draft[OutboxState]) -> None:
+    taken = set()
+    for delivery in draft.state.outbox:
+        address = (delivery.route.channel, delivery.route.address)
+        if address not in taken and not delivery.ticket and delivery.retry_at <= draft.now:
+            _change(draft, delivery, evolve(delivery, ticket=draft.new_ticket()))
+        taken.add(address)
+
+
+def part_delivered(draft: Draft[OutboxState], report: PartDelivered) -> None:
+    if delivery := _find(draft, report.ticket):
+        _change(draft, delivery, evolve(delivery, progress=report.progress, resend=False, failures=0))
+
+
+def ended(draft: Draft[OutboxState], report: DeliveryEnded) -> None:
+    delivery = _find(draft, report.ticket)
+    if delivery is None:
+        return
+
+    if report.outcome == "sent":
+        draft.state.outbox = without(draft.state.outbox, delivery)
+    elif report.outcome == "refused" or draft.now - delivery.at > limits.DELIVERY_PATIENCE:
+        _give_up(draft, delivery, report.problem)
+    else:
+        failures = delivery.failures + 1
+        waiting = evolve(
+            delivery,
+            ticket=0,
+            failures=failures,
+            retry_at=draft.now + draft.backoff(failures, report.retry_after),
+            resend=delivery.resend or report.outcome == "unknown",
+            problem=report.problem,
+        )
+        _change(draft, delivery, waiting)
+
+
+def interrupt(draft: Draft[OutboxState], interruption: Interruption) -> None:
+    """A send that was in flight may have arrived."""
+    draft.state.outbox = tuple(
+        evolve(delivery, ticket=0, resend=True) if delivery.ticket else delivery
+        for delivery in draft.state.outbox
+    )
+
+
+def _give_up(draft: Draft[OutboxState], delivery: Delivery, reason: str) -> None:
+    draft.state.outbox = without(draft.state.outbox, delivery)
+    record = Undeliverable(delivery.seq, delivery.route, draft.now, reason)
+    draft.state.undeliverable = (*draft.state.undeliverable, record)[-limits.UNDELIVERABLE_SHOWN :]
+    draft.note("undeliverable", f"Message {delivery.seq} cannot reach {delivery.route.channel}: {reason}")
+
+
+def _find(draft: Draft[OutboxState], ticket: int) -> Delivery | None:
+    return next((delivery for delivery in draft.state.outbox if delivery.ticket == ticket), None)
+
+
+def _change(draft: Draft[OutboxState], old: Delivery, new: Delivery) -> None:
+    draft.state.outbox = replaced(draft.state.outbox, old, new)
+
+
+SUBJECT = Subject(
+    rules={PartDelivered: part_delivered, DeliveryEnded: ended},
+    start=start,
+    timers=lambda draft: [
+        delivery.retry_at for delivery in draft.state.outbox if delivery.retry_at > draft.now
+    ],
+    effects=lambda state: state.outbox,
+    interrupt=interrupt,
+)

@@ -1,0 +1,113 @@
+"""What becomes of the work that was in flight when an actor stopped."""
+
+from collections.abc import Mapping
+
+from attrs import evolve
+
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.entries import Noted
+from turnkeep.actors.contracts.text import duration
+from turnkeep.actors.kernel.behaviour import Parked, Pause, Suspend, Woke
+from turnkeep.actors.session import compaction, runs
+from turnkeep.actors.session.draft import Draft
+from turnkeep.actors.session.runs import Run, SoloResume
+from turnkeep.actors.session.state import DraftState
+from turnkeep.actors.session.subject import Interruption, Rule
+from turnkeep.actors.session.subjects import SUBJECTS
+from turnkeep.actors.session.tool_calls import Call
+from turnkeep.actors.session.turns import drop_waiting
+
+
+def woke(draft: Draft[DraftState], report: Woke) -> None:
+    state, run = draft.state, draft.state.run
+    was_working = run is not None and (run.loop.ticket != 0 or any(call.ticket for call in state.calls))
+    resuming = was_working or state.suspended or (run is not None and run.clock_started != 0)
+    last_moved = _last_moved(run, state.calls) if run else 0.0
+
+    state.suspended = False
+    _interrupt(draft, Interruption(min(state.updated, draft.now), counted=True))
+
+    if draft.state.run and was_working:
+        _count_interruption(draft, draft.state.run, report)
+    if draft.state.run and draft.state.run.suspensions >= limits.STOPS_DURING_CALLS:
+        runs.end(
+            draft, "failed", "the gateway keeps being stopped during its tool calls. One may be the cause."
+        )
+    _drop_old_turns(draft, last_moved)
+
+    if draft.state.run and draft.state.run.interruptions >= limits.ALONE_AFTER_INTERRUPTIONS:
+        draft.state.run = evolve(draft.state.run, solo_resume=SoloResume())
+    if resuming:
+        _note_resumed(draft)
+
+
+def suspend(draft: Draft[DraftState], report: Suspend) -> None:
+    draft.state.suspended = True
+    if draft.state.run and any(call.ticket for call in draft.state.calls):
+        draft.state.run = evolve(draft.state.run, suspensions=draft.state.run.suspensions + 1)
+    _interrupt(draft, Interruption(draft.now, counted=False))
+
+
+def park(draft: Draft[DraftState], report: Parked) -> None:
+    """Give up the turns and the summary. Replies, hooks and posts still go out."""
+    draft.state.suspended = False
+    cause = f"this session keeps failing ({report.cause}). The gateway's log has the details."
+    draft.note("parked", f"The session was parked: {report.cause}")
+
+    if draft.state.run:
+        runs.end(draft, "failed", cause)
+    drop_waiting(draft, draft.state.queue, "failed", cause)
+    compaction.cancel(draft, "failed", cause)
+    _interrupt(draft, Interruption(draft.now, counted=True))
+
+
+def pause(draft: Draft[DraftState], report: Pause) -> None:
+    draft.state.suspended = True
+
+
+def _interrupt(draft: Draft[DraftState], interruption: Interruption) -> None:
+    for subject in SUBJECTS:
+        if subject.interrupt:
+            subject.interrupt(draft, interruption)
+
+
+def _count_interruption(draft: Draft[DraftState], run: Run, report: Woke) -> None:
+    run = draft.state.run = evolve(
+        run, interruptions=run.interruptions + 1, faults=run.faults + report.after_fault
+    )
+    if run.faults > 1:
+        runs.end(draft, "failed", "the runtime failed twice while working on it. Its log has the details.")
+    elif run.interruptions >= draft.settings.max_attempts:
+        runs.end(draft, "failed", f"it was interrupted {run.interruptions} times, so it is not tried again.")
+
+
+def _last_moved(run: Run, calls: tuple[Call, ...]) -> float:
+    """The time for which a call may wait for its approval does not age a run."""
+    of_calls = [max(call.since, call.approval_expires) for call in calls]
+    return max(run.turns[-1].at, run.loop.since, *of_calls)
+
+
+def _drop_old_turns(draft: Draft[DraftState], last_moved: float) -> None:
+    age = draft.settings.max_turn_age
+    stale = f"it is more than {duration(age)} old, so it was not resumed."
+    cause = f"{stale} Send it again if it still matters."
+
+    if draft.state.run and draft.now - last_moved > age:
+        runs.end(draft, "failed", stale if draft.state.run.loop.steps else cause)
+    if not draft.state.run:
+        drop_waiting(
+            draft, [turn for turn in draft.state.queue if draft.now - turn.at > age], "failed", cause
+        )
+
+
+def _note_resumed(draft: Draft[DraftState]) -> None:
+    if run := draft.state.run:
+        for turn in run.turns:
+            text = f'Resuming turn {turn.id} (attempt {run.interruptions + 1}): "{turn.preview}"'
+            draft.append(Noted("resumed", text, turn.id, run.id, run.loop.since))
+
+    for turn in draft.state.queue:
+        draft.append(Noted("resumed", f'Resuming turn {turn.id} (waiting): "{turn.preview}"', turn.id))
+
+
+RULES: Mapping[type, Rule] = {Woke: woke, Suspend: suspend, Pause: pause, Parked: park}

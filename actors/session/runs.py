@@ -1,0 +1,255 @@
+"""A run's life cycle: its turns, its deadline and its attempts. What it does meanwhile is up to its loop."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, TypeVar
+
+from attrs import define, evolve, frozen
+
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.messages import Block, Message, Status
+from turnkeep.actors.contracts.text import duration
+from turnkeep.actors.kernel.behaviour import AtStop
+from turnkeep.actors.session import compaction, hooks, outbox, tool_calls
+from turnkeep.actors.session.compaction import CompactionState
+from turnkeep.actors.session.draft import Draft
+from turnkeep.actors.session.subject import Interruption, Subject
+from turnkeep.actors.session.tool_calls import ToolCallsState
+from turnkeep.actors.session.turns import OpenTurn, give_notice, message_of, settle, take_next, take_steering
+
+
+@frozen
+class Loop:
+    """The state of whatever decides a run's next move."""
+
+    ticket: int = 0
+    since: float = 0.0
+    """When it last moved."""
+    steps: int = 0
+
+    at_stop: ClassVar[AtStop] = "repeat"
+
+
+@frozen
+class SoloResume:
+    """Runs that were interrupted twice resume one at a time, so that a poison message fails alone."""
+
+    ticket: int = 0
+    granted: bool = False
+
+    at_stop: ClassVar[AtStop] = "drop"
+
+
+@frozen
+class Run:
+    id: str
+    turns: tuple[OpenTurn, ...]
+    first_seq: int
+    loop: Loop
+    words: tuple[int, ...] = ()
+    """Messages in which the agent has written for the user, before its reply."""
+
+    spent: float = 0.0
+    """Seconds used before the clock last started."""
+    clock_started: float = 0.0
+    """0 while the deadline is paused."""
+
+    interruptions: int = 0
+    suspensions: int = 0
+    """Orderly stops of the gateway that cut a tool call."""
+    faults: int = 0
+    solo_resume: SoloResume | None = None
+
+    def deadline(self, timeout: float) -> float:
+        """Infinite while the clock is stopped."""
+        return self.clock_started + timeout - self.spent if self.clock_started else math.inf
+
+    @property
+    def may_be_silent(self) -> bool:
+        return all(turn.source != "user" for turn in self.turns)
+
+    @property
+    def holds_words(self) -> bool:
+        """A run that no user started sends nothing until it ends, because it may yet choose silence."""
+        return self.turns[0].source != "user"
+
+    @property
+    def waits_to_resume(self) -> bool:
+        return self.solo_resume is not None and not self.solo_resume.granted
+
+
+@define(slots=False, kw_only=True)
+class RunsState(CompactionState, ToolCallsState):
+    run: Run | None = None
+    first_turn_at: float = 0.0
+    """In this generation."""
+    active_at: float = 0.0
+    """When a run for a user last ended."""
+
+    def present_run(self) -> tuple[str, str]:
+        return (self.run.turns[0].id, self.run.id) if self.run else ("", "")
+
+    def open_turns(self) -> tuple[OpenTurn, ...]:
+        running = self.run.turns if self.run else ()
+        return running + self.queue + (self.summary.turns if self.summary else ())
+
+    def is_open(self, turn_id: str) -> bool:
+        return any(turn.id == turn_id for turn in self.open_turns())
+
+
+@frozen
+class SoloResumeGranted:
+    ticket: int
+
+
+AnyRuns = TypeVar("AnyRuns", bound=RunsState)
+
+
+def current_run(draft: Draft[RunsState]) -> Run:
+    assert draft.state.run is not None, "only a run's own rules ask for it"
+    return draft.state.run
+
+
+def advance(draft: Draft[AnyRuns], new_loop: Loop, move: Callable[[Draft[AnyRuns]], None]) -> None:
+    """Let the present run's loop `move`. If no run is left, begin the next with `new_loop`."""
+    run = draft.state.run
+    if run and run.solo_resume == SoloResume():
+        draft.state.run = evolve(run, solo_resume=SoloResume(draft.new_ticket()))
+    elif run and not run.waits_to_resume:
+        move(draft)
+
+    may_begin = draft.state.queue and not draft.state.run and not compaction.holds_up_runs(draft)
+    if may_begin and (turns := take_next(draft)):
+        _begin(draft, turns, new_loop)
+        move(draft)
+
+    if draft.state.run:
+        _keep_time(draft, draft.state.run)
+
+
+def _begin(draft: Draft[RunsState], turns: tuple[OpenTurn, ...], loop: Loop) -> None:
+    state = draft.state
+    if not state.first_turn_at:
+        state.first_turn_at = state.active_at = draft.now
+        hooks.record(draft, "session_start", state.first_seq)
+
+    run = state.run = Run(draft.new_id(), turns, state.seq + 1, loop, clock_started=draft.now)
+    state.undoable = (*state.undoable, run.first_seq)[-limits.UNDO_DEPTH :]
+    _enter_history(draft, run, turns)
+
+
+def take_in_steering(draft: Draft[RunsState]) -> None:
+    """Waiting messages in the mode `steer` join the run."""
+    if draft.state.queue and (turns := take_steering(draft)):
+        run = current_run(draft)
+        _enter_history(draft, run, turns)
+        draft.state.run = evolve(run, turns=run.turns + turns)
+
+
+def _enter_history(draft: Draft[RunsState], run: Run, turns: Sequence[OpenTurn]) -> None:
+    for turn in turns:
+        message = message_of(draft, turn)
+        draft.say(
+            message.role,
+            message.content,
+            turn=turn.id,
+            run=run.id,
+            started=turn.at,
+            sender=message.sender,
+            quote=message.quote,
+            label=message.label,
+        )
+
+
+def tell_user(draft: Draft[RunsState], message: Message) -> None:
+    """Pass on what the agent writes before its reply."""
+    run = current_run(draft)
+    draft.state.run = evolve(run, words=(*run.words, message.seq))
+    if not run.holds_words:
+        outbox.send(draft, message, [turn.route for turn in run.turns])
+
+
+def words_so_far(draft: Draft[RunsState]) -> list[str]:
+    return [message.text.strip() for message in map(draft.message_at, current_run(draft).words) if message]
+
+
+def answer(draft: Draft[RunsState], content: tuple[Block, ...], words: list[str], **fields: Any) -> None:
+    """End the run with a reply. Without content, the earlier `words` are the reply, if there are any."""
+    turns, label = current_run(draft).turns, "" if content else "silent"
+    settle(draft, turns, "answered", "assistant", content, label=label, **fields, **_close(draft, words))
+
+
+def end(draft: Draft[RunsState], status: Status, cause: str) -> Message:
+    """End the run with a notice. Its effects are cancelled once this is committed."""
+    turns = current_run(draft).turns
+    if draft.state.side_effects and status != "aborted":
+        cause += f" Before that, it had already used: {', '.join(draft.state.side_effects)}."
+    if ended := tool_calls.end_all(draft):
+        cause += f" Ended with it: {', '.join(ended)}."
+    for turn in turns:
+        if turn.source == "job":
+            cause += f" To read the result: /jobs output {turn.id.removeprefix('job:')}"
+
+    return give_notice(draft, turns, status, cause, **_close(draft, words_so_far(draft)))
+
+
+def _close(draft: Draft[RunsState], words: list[str]) -> dict[str, Any]:
+    """Returns what the run leaves for `settle`."""
+    state, run = draft.state, current_run(draft)
+    left = {
+        "run": run.id,
+        "files": state.files,
+        "earlier": "\n\n".join(words),
+        "with_earlier": run.holds_words,
+    }
+
+    state.run = state.trial = None
+    tool_calls.forget_run(state)
+    if not run.may_be_silent:
+        state.active_at = draft.now
+    return left
+
+
+def _keep_time(draft: Draft[RunsState], run: Run) -> None:
+    """The clock stands still while the run waits for nothing but a person, or for its turn to resume."""
+    calls = draft.state.calls
+    if run.waits_to_resume or (calls and all(call.approval_expires for call in calls)):
+        _stop_clock(draft, draft.now)
+    elif not run.clock_started:
+        draft.state.run = evolve(run, clock_started=draft.now)
+
+
+def _stop_clock(draft: Draft[RunsState], at: float) -> None:
+    run = current_run(draft)
+    if run.clock_started:
+        draft.state.run = evolve(run, spent=run.spent + max(at - run.clock_started, 0), clock_started=0.0)
+
+
+def time_out(draft: Draft[RunsState]) -> None:
+    if draft.state.run and draft.now >= draft.state.run.deadline(draft.settings.timeout):
+        end(draft, "timed_out", f"the run timed out after {duration(draft.settings.timeout)}.")
+
+
+def timers(draft: Draft[RunsState]) -> list[float]:
+    run = draft.state.run
+    return [run.deadline(draft.settings.timeout)] if run and run.clock_started else []
+
+
+def granted(draft: Draft[RunsState], report: SoloResumeGranted) -> None:
+    if draft.state.run and draft.state.run.solo_resume == SoloResume(report.ticket):
+        draft.state.run = evolve(draft.state.run, solo_resume=SoloResume(report.ticket, granted=True))
+
+
+def interrupt(draft: Draft[RunsState], interruption: Interruption) -> None:
+    if draft.state.run:
+        _stop_clock(draft, interruption.at)
+        draft.state.run = evolve(draft.state.run, solo_resume=None)
+
+
+SUBJECT = Subject(
+    rules={SoloResumeGranted: granted},
+    fire=time_out,
+    timers=timers,
+    effects=lambda state: [state.run.loop, state.run.solo_resume] if state.run else [],
+    interrupt=interrupt,
+)

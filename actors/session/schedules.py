@@ -1,0 +1,176 @@
+"""Schedules. A firing and the next time are one commit, and ticks that were missed count as one."""
+
+import math
+from datetime import datetime
+from typing import Literal, TypedDict
+
+from attrs import define, evolve, frozen
+
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.messages import Message, Text
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.settings import zone_named
+from turnkeep.actors.contracts.text import duration, preview
+from turnkeep.actors.kernel.behaviour import Request
+from turnkeep.actors.session.draft import Draft, pick, replaced, without
+from turnkeep.actors.session.silence import SILENCE
+from turnkeep.actors.session.subagents import SubagentsState
+from turnkeep.actors.session.subject import Subject
+from turnkeep.actors.session.turns import OpenTurn, enqueue
+
+Missed = Literal["once", "skip"]
+
+
+@frozen
+class Schedule:
+    id: str
+    message: str
+    next_at: float
+    every: float | None = None
+    cron: str | None = None
+    timezone: str | None = None
+    missed: Missed = "once"
+
+
+@define(slots=False, kw_only=True)
+class SchedulesState(SubagentsState):
+    schedules: tuple[Schedule, ...] = ()
+
+
+class Scheduled(TypedDict):
+    id: str
+    next_at: float
+
+
+class Unscheduled(TypedDict):
+    id: str
+    removed: bool
+
+
+@frozen
+class AddSchedule(Request[Scheduled]):
+    tag = "add_schedule"
+
+    message: str
+    at: float | None = None
+    every: float | None = None
+    cron: str | None = None
+    timezone: str | None = None
+    missed: Missed = "once"
+
+
+@frozen
+class RemoveSchedule(Request[Unscheduled]):
+    tag = "remove_schedule"
+
+    id: str
+
+
+def add(draft: Draft[SchedulesState], request: AddSchedule) -> Scheduled:
+    _check(draft, request)
+    timezone = request.timezone or draft.settings.timezone
+    schedule = Schedule("", request.message, draft.now, request.every, request.cron, timezone, request.missed)
+
+    try:
+        zone_named(timezone)
+        next_at = _following(schedule, draft.now) if request.at is None else request.at
+    except ValueError as error:
+        raise Refused(str(error)) from None
+    if next_at is None:
+        raise Refused(f"The cron expression {request.cron!r} never matches.")
+
+    schedule = evolve(schedule, id=draft.new_id(), next_at=next_at)
+    draft.state.schedules += (schedule,)
+    return {"id": schedule.id, "next_at": next_at}
+
+
+def _check(draft: Draft[SchedulesState], request: AddSchedule) -> None:
+    if draft.state.parent:
+        raise Refused("A subagent cannot have schedules, because they would outlive its task.")
+    if [request.at, request.every, request.cron].count(None) != 2:
+        raise Refused("A schedule needs exactly one of `at`, `every` and `cron`.")
+    if not request.message.strip() or len(request.message) > limits.SCHEDULE_CHARACTERS:
+        raise Refused(f"A schedule's message is 1 to {limits.SCHEDULE_CHARACTERS:,} characters.")
+    if request.every is not None and not limits.SHORTEST_INTERVAL <= request.every <= limits.LONGEST_WAIT:
+        raise Refused(f"`every` is {request.every}. Give from a second to ten years, in seconds.")
+    if request.at is not None and not -limits.MISSED_AFTER <= request.at - draft.now <= limits.LONGEST_WAIT:
+        raise Refused("`at` is in the past, or more than ten years ahead.")
+    if request.cron is not None and len(request.cron) > limits.NAME_CHARACTERS:
+        raise Refused(f"A cron expression is at most {limits.NAME_CHARACTERS:,} characters.")
+    if request.missed not in ("once", "skip"):
+        raise Refused(f"`missed` is {request.missed!r}. Use 'once' or 'skip'.")
+    if len(draft.state.schedules) >= limits.SCHEDULES:
+        raise Refused(f"This session has {limits.SCHEDULES} schedules, which is the limit. Remove one first.")
+
+
+def remove(draft: Draft[SchedulesState], request: RemoveSchedule) -> Unscheduled:
+    schedule = pick(draft.state.schedules, request.id, "schedule")
+    draft.state.schedules = without(draft.state.schedules, schedule)
+    return {"id": schedule.id, "removed": True}
+
+
+def fire(draft: Draft[SchedulesState]) -> None:
+    for schedule in draft.state.schedules:
+        if schedule.next_at > draft.now:
+            continue
+
+        if next_at := _following(schedule, draft.now):
+            draft.state.schedules = replaced(
+                draft.state.schedules, schedule, evolve(schedule, next_at=next_at)
+            )
+        else:
+            draft.state.schedules = without(draft.state.schedules, schedule)
+
+        if reason := _reason_to_skip(draft, schedule, repeats=next_at is not None):
+            draft.note("schedule_missed", f"Schedule {schedule.id} was skipped: {reason}.")
+        else:
+            _open_turn(draft, schedule)
+
+
+def _reason_to_skip(draft: Draft[SchedulesState], schedule: Schedule, *, repeats: bool) -> str:
+    late = draft.now - schedule.next_at
+    if schedule.missed == "skip" and late > limits.MISSED_AFTER:
+        return f"it is {duration(late)} late"
+    if any(turn.id.startswith(f"schedule:{schedule.id}:") for turn in draft.state.open_turns()):
+        return "its last run has not ended"
+    if repeats and len(draft.state.outbox) >= limits.OUTBOX:
+        return "the outbox is full"
+    return ""
+
+
+def _open_turn(draft: Draft[SchedulesState], schedule: Schedule) -> None:
+    late = draft.now - schedule.next_at
+    when = f"was due {duration(late)} ago" if late > limits.MISSED_AFTER else "is due"
+    text = (
+        f"Schedule {schedule.id} {when}. If there is nothing to tell the user, answer {SILENCE}.\n"
+        f"{schedule.message}"
+    )
+    turn_id = f"schedule:{schedule.id}:{schedule.next_at:.3f}"
+    turn = OpenTurn(turn_id, draft.now, preview(schedule.message), "schedule", route=draft.state.route)
+    enqueue(draft, turn, Message("system", (Text(text),), turn=turn_id, label="schedule"))
+
+
+def _following(schedule: Schedule, now: float) -> float | None:
+    if schedule.every is not None:
+        passed = math.floor((now - schedule.next_at) / schedule.every)
+        next_at = schedule.next_at + (passed + 1) * schedule.every
+        return next_at if next_at > now else next_at + schedule.every
+    if schedule.cron is None:
+        return None
+
+    from cronsim import CronSim, CronSimError
+
+    try:
+        moments = CronSim(schedule.cron, datetime.fromtimestamp(now, zone_named(schedule.timezone)))
+    except CronSimError as error:
+        raise ValueError(f'{schedule.cron!r} is no cron expression ({error}). Try "0 9 * * 1-5".') from None
+
+    # In the hour that repeats when daylight saving ends, a later time of day can be an earlier moment.
+    return next((moment.timestamp() for moment in moments if moment.timestamp() > now), None)
+
+
+SUBJECT = Subject(
+    rules={AddSchedule: add, RemoveSchedule: remove},
+    fire=fire,
+    timers=lambda draft: [schedule.next_at for schedule in draft.state.schedules],
+)

@@ -1,0 +1,205 @@
+"""Subagents: child sessions that are jobs of their parent. The two sides share no commit, only requests."""
+
+from attrs import define, evolve, frozen
+
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.approvals import Approval
+from turnkeep.actors.contracts.entries import JobStatus
+from turnkeep.actors.contracts.messages import Message, Status, Text
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.text import cut, preview
+from turnkeep.actors.kernel.behaviour import Request
+from turnkeep.actors.session import aborts, approvals, jobs, peer_requests
+from turnkeep.actors.session.aborts import Abort
+from turnkeep.actors.session.approvals import ApprovalsState
+from turnkeep.actors.session.draft import Draft, replaced
+from turnkeep.actors.session.jobs import Dismiss, JobChanged
+from turnkeep.actors.session.peer_requests import PeerAnswered
+from turnkeep.actors.session.runs import current_run
+from turnkeep.actors.session.subject import Done, Subject
+from turnkeep.actors.session.turns import OpenTurn, enqueue
+
+CHILD = ":subagent:"
+
+
+OUTCOMES: dict[Status | None, JobStatus] = {"answered": "finished", "timed_out": "timed_out"}
+
+
+@frozen
+class Parent:
+    """Whom a subagent works for."""
+
+    key: str
+    job: str
+    depth: int
+    waiting: bool = True
+    answer_seq: int = 0
+    relayed: tuple[str, ...] = ()
+
+
+@define(slots=False, kw_only=True)
+class SubagentsState(ApprovalsState):
+    parent: Parent | None = None
+    children: int = 0
+    """How many subagents there have been. Each has its number in its key."""
+    children_claimed: int = 0
+    """How many of them a delete or the retention rule has claimed."""
+    children_deleted: int = 0
+
+
+@frozen
+class Spawn(Request[JobChanged]):
+    tag = "spawn"
+
+    id: str
+    task: str
+    timeout: float | None = None
+
+
+@frozen
+class Assign(Request[Done]):
+    """From a parent to its new subagent."""
+
+    tag = "assign"
+
+    parent: str
+    job: str
+    task: str
+    depth: int
+    sender: str = ""
+
+
+@frozen
+class RelayApprovals(Request[Done]):
+    """From a subagent to its parent: all that it now waits for."""
+
+    tag = "relay_approvals"
+
+    job: str
+    approvals: tuple[Approval, ...]
+
+
+@frozen
+class ReturnAnswer(Request[Done]):
+    """From a subagent to its parent."""
+
+    tag = "return_answer"
+
+    job: str
+    status: JobStatus
+    text: str
+
+
+def approval_mark(approval_id: str) -> str:
+    """Exists once a subagent's approval has been put to the user."""
+    return f"approval:{approval_id}"
+
+
+def spawn(draft: Draft[SubagentsState], request: Spawn) -> JobChanged:
+    depth = draft.state.parent.depth + 1 if draft.state.parent else 1
+    child = f"{draft.key}{CHILD}{draft.state.children + 1}"
+
+    if depth > limits.SUBAGENT_DEPTH or len(child) > limits.KEY_CHARACTERS:
+        raise Refused("Subagents cannot be nested any deeper. Do the task yourself.")
+    if sum(1 for job in draft.state.jobs if job.child) >= limits.SUBAGENTS:
+        raise Refused(f"{limits.SUBAGENTS} subagents are at work, which is the limit. Wait for one.", "busy")
+
+    started = jobs.adopt(draft, request.id, "subagent", preview(request.task, 2_000), request.timeout, child)
+    draft.state.children += 1
+    sender = current_run(draft).turns[-1].sender
+    peer_requests.send(draft, child, Assign(draft.key, request.id, request.task, depth, sender))
+    return started
+
+
+def task_refused(draft: Draft[SubagentsState], report: PeerAnswered) -> None:
+    for sent in draft.state.peer_requests:
+        if sent.ticket == report.ticket and report.refusal and isinstance(sent.request, Assign):
+            take_answer(draft, ReturnAnswer(sent.request.job, "failed", report.refusal))
+
+
+def take_answer(draft: Draft[SubagentsState], request: ReturnAnswer) -> Done:
+    for job in draft.state.jobs:
+        if job.id == request.job:
+            jobs.end(draft, job, request.status, f"Its answer:\n{request.text}")
+    return {}
+
+
+def take_approvals(draft: Draft[SubagentsState], request: RelayApprovals) -> Done:
+    for job in draft.state.jobs:
+        if job.id != request.job:
+            continue
+
+        draft.state.jobs = replaced(draft.state.jobs, job, evolve(job, approvals=request.approvals))
+        for approval in request.approvals:
+            # An answer may have crossed this list on its way to the subagent.
+            if draft.mark(approval_mark(approval.id)) is None:
+                draft.set_mark(approval_mark(approval.id), True)
+                approvals.announce(draft, approval)
+            elif approval not in job.approvals:
+                approvals.withdraw(draft, approval)
+    return {}
+
+
+def take_task(draft: Draft[SubagentsState], request: Assign) -> Done:
+    draft.state.parent = Parent(request.parent, request.job, request.depth)
+    turn = OpenTurn(request.job, draft.now, preview(request.task), sender=request.sender)
+    enqueue(draft, turn, Message("user", (Text(request.task),), turn=turn.id))
+    return {}
+
+
+def dismiss(draft: Draft[SubagentsState], request: Dismiss) -> Done:
+    if draft.state.parent:
+        draft.state.parent = evolve(draft.state.parent, waiting=False)
+
+    aborts.abort(draft, Abort())
+    for job in draft.state.jobs:
+        jobs.stop(draft, job, "killed")
+    return {}
+
+
+def find_answer(draft: Draft[SubagentsState]) -> None:
+    """A subagent's answer is the last thing that it says, which may be to the result of one of its jobs."""
+    parent = draft.state.parent
+    if parent and parent.waiting:
+        for ending in [
+            entry for entry in draft.writes.entries if isinstance(entry, Message) and entry.settles
+        ]:
+            if parent.job in ending.settles or (ending.run and ending.full_text):
+                draft.state.parent = evolve(parent, answer_seq=ending.seq)
+
+
+def keep_in_touch(draft: Draft[SubagentsState]) -> None:
+    find_answer(draft)
+    if draft.state.parent and draft.state.parent.waiting:
+        _tell_parent(draft, draft.state.parent)
+
+
+def _tell_parent(draft: Draft[SubagentsState], parent: Parent) -> None:
+    """Pass approvals up as they change, and the last answer once all work has ended."""
+    if draft.state.run or draft.state.queue or draft.state.jobs:
+        waiting = approvals.pending(draft.state, draft.key)
+        ids = tuple(approval.id for approval in waiting)
+        if ids != parent.relayed:
+            draft.state.parent = evolve(parent, relayed=ids)
+            peer_requests.send(draft, parent.key, RelayApprovals(parent.job, waiting))
+        return
+
+    answer = draft.message_at(parent.answer_seq)
+    status = OUTCOMES.get(answer.status if answer else None, "failed")
+    text = cut(answer.full_text, limits.TOOL_EXCERPT_CHARACTERS) if answer else "The subagent was deleted."
+    draft.state.parent = evolve(parent, waiting=False)
+    peer_requests.send(draft, parent.key, ReturnAnswer(parent.job, status, text))
+
+
+SUBJECT = Subject(
+    rules={
+        Spawn: spawn,
+        Assign: take_task,
+        Dismiss: dismiss,
+        RelayApprovals: take_approvals,
+        ReturnAnswer: take_answer,
+        PeerAnswered: task_refused,
+    },
+    start=keep_in_touch,
+    conclude=find_answer,
+)

@@ -1,0 +1,44 @@
+"""What a subject tells `step` about itself."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypedDict
+
+from attrs import field, frozen
+
+from turnkeep.actors.kernel.behaviour import Effect
+from turnkeep.actors.session.draft import Draft
+
+Rule = Callable[[Draft[Any], Any], Any]
+
+
+@frozen
+class Interruption:
+    """The actor that ran the effects is gone."""
+
+    at: float
+    counted: bool
+    """It costs an attempt, as it does unless the stop was orderly."""
+
+
+@frozen(kw_only=True)
+class Subject:
+    rules: Mapping[type, Rule] = field(factory=dict)
+    """By the class of mail that each takes. A rule that refuses does so before it changes anything."""
+
+    fire: Callable[[Draft[Any]], None] | None = None
+    """Act on the timers that are due."""
+    start: Callable[[Draft[Any]], None] | None = None
+    """Give a ticket to whatever can start. A suspended session skips this."""
+    conclude: Callable[[Draft[Any]], None] | None = None
+    """The last part of every step."""
+    timers: Callable[[Draft[Any]], Iterable[float]] | None = None
+    """When it needs a step even if no mail comes. 0 stands for never."""
+
+    effects: Callable[[Any], Iterable[Effect | None]] | None = None
+    """The state's records that stand for work. One with a ticket other than 0 is in flight."""
+    interrupt: Callable[[Draft[Any], Interruption], None] | None = None
+    """Take every ticket back."""
+
+
+class Done(TypedDict):
+    """The answer that says nothing more."""

@@ -1,0 +1,228 @@
+"""The built-in loop: ask the model, run the calls that it makes, and ask again, until it answers.
+
+`move` and `model_replied` are the whole loop. The rest is for a reply without words, and a call that fails.
+"""
+
+from typing import Any, Literal
+
+from attrs import evolve, frozen
+
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.entries import Withheld
+from turnkeep.actors.contracts.messages import Text
+from turnkeep.actors.contracts.model import Failure, ModelReply
+from turnkeep.actors.session import approvals, compaction, runs, tool_calls
+from turnkeep.actors.session.approvals import ApprovalsState
+from turnkeep.actors.session.draft import Draft
+from turnkeep.actors.session.runs import Loop, current_run
+from turnkeep.actors.session.silence import spoken
+from turnkeep.actors.session.subject import Interruption, Subject
+from turnkeep.actors.session.tool_calls import Call
+
+TRUNCATED = Text("[The reply was cut off at the model's output limit.]")
+
+
+@frozen
+class Tries:
+    """What has gone wrong with the present step's model call."""
+
+    model: int = 0
+    failures: int = 0
+    empty: int = 0
+    overflows: int = 0
+    retry_at: float = 0.0
+
+
+@frozen
+class ToolLoop(Loop):
+    """Its ticket is that of the model call."""
+
+    tokens: int = 0
+    tries: Tries | None = None
+
+
+@frozen
+class CheckedCall:
+    """A call from the model, after the policy and the hooks have seen it."""
+
+    call: Call
+    ask: bool = False
+    refusal: str = ""
+
+
+@frozen
+class ModelReplied:
+    ticket: int
+    model: str
+    reply: ModelReply
+    calls: tuple[CheckedCall, ...]
+    crowded: bool = False
+    """The context is near enough to the window to compact it."""
+
+
+@frozen
+class ModelFailed:
+    ticket: int
+    kind: Failure | Literal["fault"]
+    text: str
+    retry_after: float | None = None
+    model: int | None = None
+    """Which of the agent's models was called, if one was."""
+    rests: bool = False
+    """It has failed so often that its fallback is to serve at once."""
+    objected_to: tuple[int, ...] = ()
+    """Messages without which the model does answer."""
+
+
+def move(draft: Draft[ApprovalsState]) -> None:
+    loop, settings = _loop(draft), draft.settings
+    if draft.state.calls:
+        tool_calls.start(draft)
+    elif loop.ticket or compaction.holds_up_runs(draft) or (loop.tries and loop.tries.retry_at > draft.now):
+        return
+    elif draft.state.stuck:
+        runs.end(draft, "failed", draft.state.stuck)
+    elif loop.steps >= settings.max_steps:
+        runs.end(draft, "failed", f"the run reached its limit of {settings.max_steps} steps.")
+    elif settings.token_budget is not None and loop.tokens >= settings.token_budget:
+        runs.end(draft, "failed", f"the run used up its budget of {settings.token_budget:,} tokens.")
+    else:
+        runs.take_in_steering(draft)
+        _keep(draft, evolve(loop, ticket=draft.new_ticket(), since=draft.now))
+
+
+def model_replied(draft: Draft[ApprovalsState], report: ModelReplied) -> None:
+    if not _is_awaited(draft, report.ticket):
+        return
+
+    reply, loop = report.reply, _loop(draft)
+    tokens = loop.tokens + (reply.usage.total if reply.usage else 0)
+    fields: dict[str, Any] = {"started": loop.since, "model": report.model, "usage": reply.usage}
+    compaction.after_reply(draft, crowded=report.crowded)
+    if not report.calls:
+        _conclude(draft, report, tokens, fields)
+        return
+
+    turn, run = draft.state.present_run()
+    message = draft.say("assistant", spoken(reply.content), turn=turn, run=run, **fields)
+    if message.text.strip():
+        runs.tell_user(draft, message)
+
+    _keep(draft, ToolLoop(since=loop.since, steps=loop.steps + 1, tokens=tokens))
+    draft.state.calls = tuple([checked.call for checked in report.calls])
+    for checked in report.calls:
+        if checked.refusal:
+            tool_calls.finish(draft, checked.call, checked.refusal, error=True)
+        elif checked.ask:
+            approvals.require(draft, checked.call)
+
+
+def _conclude(
+    draft: Draft[ApprovalsState], report: ModelReplied, tokens: int, fields: dict[str, Any]
+) -> None:
+    """The model has made no call, so this is its answer, if it says anything."""
+    reply, tries = report.reply, _loop(draft).tries or Tries()
+    content, words = spoken(reply.content), runs.words_so_far(draft)
+    text = "\n".join([block.text for block in content if isinstance(block, Text)]).strip()
+    chose_silence = not text and content != reply.content
+
+    if text and [text] != words[-1:]:
+        runs.answer(draft, (*content, TRUNCATED) if reply.truncated else content, words, **fields)
+    elif chose_silence and current_run(draft).may_be_silent:
+        runs.answer(draft, (), [], **fields)
+    elif reply.truncated and not text:
+        size = f" of {reply.usage.output:,} tokens" if reply.usage and reply.usage.output else ""
+        advice = "Raise max_output_tokens, or ask for less."
+        runs.end(draft, "failed", f"the model used up its output limit{size} before it answered. {advice}")
+    elif words and (text or chose_silence or tries.empty):
+        runs.answer(draft, (), words, **fields)
+    elif tries.empty:
+        runs.end(draft, "failed", "the model returned an empty reply, twice.")
+    else:
+        _keep(draft, evolve(_loop(draft), tokens=tokens))
+        _retry(draft, evolve(tries, empty=1), "The model returned an empty reply.", report.model)
+
+
+def model_failed(draft: Draft[ApprovalsState], report: ModelFailed) -> None:
+    if not _is_awaited(draft, report.ticket):
+        return
+
+    run, loop = current_run(draft), _loop(draft)
+    tries, settings, models = loop.tries or Tries(), draft.settings, draft.agent.models
+    if report.model is not None and report.model > tries.model:
+        tries = evolve(tries, model=report.model, failures=0)
+    name = "" if report.model is None else models[report.model].name
+
+    wait = draft.backoff(tries.failures + 1, report.retry_after)
+    worth_waiting = not report.rests and draft.now + wait < run.deadline(settings.timeout)
+
+    if report.kind == "fault" and not run.faults:
+        draft.state.run = evolve(run, faults=1)
+        _retry(draft, tries, report.text, name)
+    elif report.kind == "overflow" and settings.compaction and tries.overflows < limits.OVERFLOW_RETRIES:
+        compaction.after_overflow(draft, tries.overflows + 1)
+        _retry(draft, evolve(tries, overflows=tries.overflows + 1), report.text, name)
+    elif report.kind == "transient" and tries.failures < settings.model_retries and worth_waiting:
+        _retry(
+            draft, evolve(tries, failures=tries.failures + 1, retry_at=draft.now + wait), report.text, name
+        )
+    elif tries.model + 1 < len(models):
+        _retry(draft, evolve(tries, model=tries.model + 1, failures=0), f"Falling back. {report.text}", name)
+    else:
+        draft.note("model_failed", report.text, started=loop.since, model=name)
+        _give_up(draft, report)
+
+
+def _give_up(draft: Draft[ApprovalsState], report: ModelFailed) -> None:
+    if not report.objected_to:
+        runs.end(draft, "failed", report.text)
+        return
+
+    count = len(report.objected_to)
+    what = "the message that it objects to" if count == 1 else f"the {count} messages that it objects to"
+    notice = runs.end(
+        draft, "failed", f"{report.text} From now on the model does not see {what}. You can go on."
+    )
+    # The notice quotes the start of the user's message.
+    draft.append(Withheld((*report.objected_to, notice.seq)))
+
+
+def _retry(draft: Draft[ApprovalsState], tries: Tries, cause: str, model: str) -> None:
+    loop = _loop(draft)
+    draft.note("retry", cause, started=loop.since, model=model)
+    _keep(draft, evolve(loop, ticket=0, tries=tries))
+
+
+def interrupt(draft: Draft[ApprovalsState], interruption: Interruption) -> None:
+    """The call is made again. Having `tries` makes its text replace what was streamed before."""
+    if draft.state.run and (loop := _loop(draft)).ticket:
+        _keep(draft, evolve(loop, ticket=0, tries=loop.tries or Tries()))
+
+
+def timers(draft: Draft[ApprovalsState]) -> list[float]:
+    tries = _loop(draft).tries if draft.state.run else None
+    return [tries.retry_at] if tries and tries.retry_at > draft.now else []
+
+
+def _is_awaited(draft: Draft[ApprovalsState], ticket: int) -> bool:
+    return draft.state.run is not None and draft.state.run.loop.ticket == ticket
+
+
+def _loop(draft: Draft[ApprovalsState]) -> ToolLoop:
+    loop = current_run(draft).loop
+    assert isinstance(loop, ToolLoop)
+    return loop
+
+
+def _keep(draft: Draft[ApprovalsState], loop: ToolLoop) -> None:
+    draft.state.run = evolve(current_run(draft), loop=loop)
+
+
+_NEW = ToolLoop()
+
+SUBJECT = Subject(
+    rules={ModelReplied: model_replied, ModelFailed: model_failed},
+    start=lambda draft: runs.advance(draft, _NEW, move),
+    timers=timers,
+    interrupt=interrupt,
+)

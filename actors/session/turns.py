@@ -1,0 +1,150 @@
+"""Turns: how they wait, outside the model's view, and how they end.
+
+Every ending goes through `settle`, which is why each turn ends once, and never in silence.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from attrs import define, evolve, frozen
+
+from turnkeep.actors.contracts.entries import Queued
+from turnkeep.actors.contracts.messages import Block, Message, Role, Status
+from turnkeep.actors.contracts.replies import Route
+from turnkeep.actors.contracts.settings import QueueMode
+from turnkeep.actors.session import hooks, outbox
+from turnkeep.actors.session.draft import Draft
+from turnkeep.actors.session.hooks import HooksState
+from turnkeep.actors.session.outbox import OutboxState
+from turnkeep.actors.session.subject import Subject
+
+Source = Literal["user", "job", "schedule"]
+
+
+@frozen
+class OpenTurn:
+    id: str
+    at: float
+    preview: str
+    source: Source = "user"
+    mode: QueueMode = "followup"
+    sender: str = ""
+    route: Route | None = None
+    held_until: float = 0.0
+    seq: int = 0
+    """The `Queued` entry that holds its message."""
+
+
+@define(slots=False, kw_only=True)
+class TurnsState(OutboxState, HooksState):
+    queue: tuple[OpenTurn, ...] = ()
+    queue_mode: QueueMode | None = None
+    """Set by `/queue`."""
+
+
+def turn_mark(turn_id: str) -> str:
+    """Holds the `seq` and the status of the message that settled the turn."""
+    return f"turn:{turn_id}"
+
+
+def enqueue(draft: Draft[TurnsState], turn: OpenTurn, message: Message, *, first: bool = False) -> None:
+    draft.arrived[turn.id] = message
+    draft.state.queue = (turn, *draft.state.queue) if first else (*draft.state.queue, turn)
+
+
+def store_waiting(draft: Draft[TurnsState]) -> None:
+    """Write the messages that arrived in this step and could not start. The others need no second copy."""
+    if draft.arrived and draft.state.queue:
+        draft.state.queue = tuple(
+            turn if turn.seq else evolve(turn, seq=draft.append(Queued(draft.arrived[turn.id])).seq)
+            for turn in draft.state.queue
+        )
+
+
+def message_of(draft: Draft[TurnsState], turn: OpenTurn) -> Message:
+    message = draft.message_at(turn.seq) if turn.seq else draft.arrived[turn.id]
+    assert message is not None, "the message of an open turn is never erased"
+    return message
+
+
+def take_next(draft: Draft[TurnsState]) -> tuple[OpenTurn, ...]:
+    """The turns of the next run: the first, and those that are collected with it."""
+    count = 1
+    if draft.state.queue[0].mode == "collect":
+        while count < len(draft.state.queue) and draft.state.queue[count].mode == "collect":
+            count += 1
+
+    turns = draft.state.queue[:count]
+    if any(turn.held_until > draft.now for turn in turns):
+        return ()
+
+    draft.state.queue = draft.state.queue[count:]
+    return turns
+
+
+def take_steering(draft: Draft[TurnsState]) -> tuple[OpenTurn, ...]:
+    turns = tuple(turn for turn in draft.state.queue if turn.mode == "steer")
+    draft.state.queue = tuple(turn for turn in draft.state.queue if turn.mode != "steer")
+    return turns
+
+
+def drop_waiting(draft: Draft[TurnsState], turns: Sequence[OpenTurn], status: Status, cause: str) -> None:
+    """Settle waiting turns without a run. Their messages still enter history."""
+    dropped = {turn.id for turn in turns}
+    draft.state.queue = tuple(turn for turn in draft.state.queue if turn.id not in dropped)
+
+    for turn in turns:
+        message = message_of(draft, turn)
+        if turn.source == "job":
+            # The result is news in itself, for the user and for the model.
+            settle(draft, [turn], status, "system", message.content, label=message.label)
+        else:
+            draft.append(evolve(message, hidden=True))
+            give_notice(draft, [turn], status, cause, hidden=True)
+
+
+def settle(
+    draft: Draft[TurnsState],
+    turns: Sequence[OpenTurn],
+    status: Status,
+    role: Role,
+    content: str | tuple[Block, ...],
+    *,
+    files: tuple[int, ...] = (),
+    with_earlier: bool = False,
+    **fields: Any,
+) -> Message:
+    """Append the reply or notice, and send it. The caller has taken the turns out of the state."""
+    ids = tuple([turn.id for turn in turns])
+    message = draft.say(role, content, turn=ids[0], settles=ids, status=status, **fields)
+
+    with_earlier = with_earlier and message.earlier != ""
+    if message.content or files or with_earlier:
+        outbox.send(draft, message, [turn.route for turn in turns], files, with_earlier=with_earlier)
+
+    for turn in turns:
+        draft.set_mark(turn_mark(turn.id), [message.seq, status])
+        if draft.agent.hooks:
+            hooks.record(draft, "turn_settled", message.seq, turn=turn.id)
+
+    return message
+
+
+def give_notice(
+    draft: Draft[TurnsState], turns: Sequence[OpenTurn], status: Status, cause: str, **fields: Any
+) -> Message:
+    quoted = ", ".join(f'"{turn.preview}"' for turn in turns)
+    text = f"No reply to {quoted}: {cause}"
+    return settle(draft, turns, status, "system", text, label="notice", **fields)
+
+
+def answer_command(
+    draft: Draft[TurnsState], turns: Sequence[OpenTurn], text: str, status: Status = "answered"
+) -> None:
+    settle(draft, turns, status, "system", text, label="command", hidden=True)
+
+
+SUBJECT = Subject(
+    conclude=store_waiting,
+    timers=lambda draft: [turn.held_until for turn in draft.state.queue if turn.held_until > draft.now],
+)

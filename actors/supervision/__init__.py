@@ -1,1 +1,0 @@
-"""The shell around the rules: actors, their supervisor, and what lets several gateways share a store."""
