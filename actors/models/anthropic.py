@@ -9,14 +9,14 @@ from attrs import frozen
 from turnkeep.actors.contracts.messages import Text, Thinking, ToolCall, Usage
 from turnkeep.actors.contracts.model import ModelError, ModelRequest, ToolSpec
 from turnkeep.actors.models.attachments import PDF, Attachment
-from turnkeep.actors.models.cache import split_notes
-from turnkeep.actors.models.encoding import describe_tool, encode, encode_body
 from turnkeep.actors.models.endpoint import Endpoint
 from turnkeep.actors.models.history import Audience
 from turnkeep.actors.models.items import Item, Reply, Result, as_prompt
+from turnkeep.actors.models.json_pieces import describe_tool, encode, encode_body
 from turnkeep.actors.models.memo import remembered
 from turnkeep.actors.models.options import options_for
-from turnkeep.actors.models.partial_reply import Draft, Part, declined
+from turnkeep.actors.models.partial_reply import Part, PartialReply, declined
+from turnkeep.actors.models.prompt_cache import split_notes
 from turnkeep.actors.models.request_cache import encode_history
 from turnkeep.actors.models.sse import Event, as_json, malformed, take, take_all, tokens
 from turnkeep.actors.models.text import clean
@@ -76,7 +76,7 @@ class Messages:
             messages=messages,
         )
 
-    def reader(self, draft: Draft) -> "MessageReader":
+    def reader(self, draft: PartialReply) -> "MessageReader":
         return MessageReader(draft)
 
     def _fields(self, request: ModelRequest, audience: Audience) -> dict[str, Any]:
@@ -160,7 +160,7 @@ def _block(part: Text | Attachment | Thinking | ToolCall) -> dict[str, Any]:
 class MessageReader:
     """Skips events and blocks of a type that it does not know, as the API asks its clients to."""
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: PartialReply) -> None:
         self.draft = draft
         self._parts: dict[int, Part | None] = {}
         self._counts = dict.fromkeys(USAGE_FIELDS, 0)

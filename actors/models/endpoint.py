@@ -15,7 +15,7 @@ from turnkeep.actors.contracts.model import ModelError
 from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.models.failures import http_failure, stream_failure
 from turnkeep.actors.models.headers import merged, secrets_in
-from turnkeep.actors.models.partial_reply import Draft, too_large
+from turnkeep.actors.models.partial_reply import PartialReply, too_large
 from turnkeep.actors.models.sse import DONE, Event, EventSplitter, malformed, parse
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ LOOPBACK = ("localhost", "127.0.0.1", "::1")
 class Reader(Protocol):
     """Writes one provider's events into a draft."""
 
-    draft: Draft
+    draft: PartialReply
 
     def read(self, event: Event) -> None: ...
 

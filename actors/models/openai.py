@@ -10,16 +10,16 @@ from attrs import frozen
 from turnkeep.actors.contracts.messages import Text, Thinking, ToolCall
 from turnkeep.actors.contracts.model import ModelRequest, ToolSpec
 from turnkeep.actors.models.attachments import PDF, Attachment
-from turnkeep.actors.models.cache import marked_message, split_notes, wants_marks, with_marks
-from turnkeep.actors.models.encoding import describe_tool, encode, encode_body
 from turnkeep.actors.models.endpoint import Endpoint
 from turnkeep.actors.models.history import Audience
 from turnkeep.actors.models.items import Item, Prompt, Reply, Result
+from turnkeep.actors.models.json_pieces import describe_tool, encode, encode_body
 from turnkeep.actors.models.memo import remembered
 from turnkeep.actors.models.names import digest
 from turnkeep.actors.models.openai_stream import REASONING_FIELDS, ChunkReader
 from turnkeep.actors.models.options import options_for
-from turnkeep.actors.models.partial_reply import Draft
+from turnkeep.actors.models.partial_reply import PartialReply
+from turnkeep.actors.models.prompt_cache import marked_message, split_notes, wants_marks, with_marks
 from turnkeep.actors.models.request_cache import encode_history
 from turnkeep.actors.models.text import clean
 
@@ -60,7 +60,7 @@ class ChatCompletions:
         fields = self._fields(request, audience)
         return encode_body(fields, tools=map(_tool, request.tools), messages=messages)
 
-    def reader(self, draft: Draft) -> ChunkReader:
+    def reader(self, draft: PartialReply) -> ChunkReader:
         return ChunkReader(draft)
 
     def _fields(self, request: ModelRequest, audience: Audience) -> dict[str, Any]:

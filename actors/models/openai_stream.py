@@ -2,7 +2,7 @@
 
 from turnkeep.actors.contracts.messages import Usage
 from turnkeep.actors.contracts.model import ModelError
-from turnkeep.actors.models.partial_reply import Draft, Kind, Part, declined
+from turnkeep.actors.models.partial_reply import Kind, Part, PartialReply, declined
 from turnkeep.actors.models.sse import DONE, Event, as_json, parse, take, take_all, tokens
 
 # Reasoning goes back in the field that it came in, so its signature is that field's name. For OpenRouter,
@@ -11,7 +11,7 @@ REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 
 class ChunkReader:
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: PartialReply) -> None:
         self.draft = draft
         self._prose: dict[Kind, Part] = {}
         self._calls: dict[int, Part] = {}

@@ -31,7 +31,7 @@ class Part:
         return mend("".join(self.pieces))
 
 
-class Draft:
+class PartialReply:
     def __init__(self, tools: Sequence[ToolSpec], on_text: Callable[[str], None]) -> None:
         self.usage: Usage | None = None
         self.truncated = False

@@ -12,7 +12,7 @@ from turnkeep.actors.models.concessions import concessions, lasting
 from turnkeep.actors.models.endpoint import Endpoint, Reader
 from turnkeep.actors.models.failures import Rejection
 from turnkeep.actors.models.history import Api, Audience
-from turnkeep.actors.models.partial_reply import Draft
+from turnkeep.actors.models.partial_reply import PartialReply
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class Dialect(Protocol):
 
     def body(self, request: ModelRequest, audience: Audience) -> bytes: ...
 
-    def reader(self, draft: Draft) -> Reader: ...
+    def reader(self, draft: PartialReply) -> Reader: ...
 
 
 class RemoteModel:
@@ -63,7 +63,7 @@ class RemoteModel:
         crowded = False
 
         while True:
-            dialect, draft = self._dialects[audience.api], Draft(request.tools, on_text)
+            dialect, draft = self._dialects[audience.api], PartialReply(request.tools, on_text)
             url, body = post
             try:
                 await self._endpoint.post(url, dialect.headers(audience), body, dialect.reader(draft))

@@ -10,15 +10,15 @@ from attrs import frozen
 from turnkeep.actors.contracts.messages import Text, Thinking, ToolCall
 from turnkeep.actors.contracts.model import ModelRequest, ToolSpec
 from turnkeep.actors.models.attachments import PDF, Attachment
-from turnkeep.actors.models.cache import split_notes, wants_marks, with_marks
-from turnkeep.actors.models.encoding import describe_tool, encode, encode_body
 from turnkeep.actors.models.endpoint import Endpoint
 from turnkeep.actors.models.history import Audience
 from turnkeep.actors.models.items import Item, Prompt, Reply, Result
+from turnkeep.actors.models.json_pieces import describe_tool, encode, encode_body
 from turnkeep.actors.models.memo import remembered
 from turnkeep.actors.models.names import digest
 from turnkeep.actors.models.options import options_for
-from turnkeep.actors.models.partial_reply import Draft
+from turnkeep.actors.models.partial_reply import PartialReply
+from turnkeep.actors.models.prompt_cache import split_notes, wants_marks, with_marks
 from turnkeep.actors.models.request_cache import encode_history
 from turnkeep.actors.models.responses_options import translate
 from turnkeep.actors.models.responses_stream import SIGNED, ResponseReader
@@ -52,7 +52,7 @@ class Responses:
             items = with_marks(items, len(notes), audience.mark, "input_text")
         return encode_body(self._fields(request, audience), tools=map(_tool, request.tools), input=items)
 
-    def reader(self, draft: Draft) -> ResponseReader:
+    def reader(self, draft: PartialReply) -> ResponseReader:
         return ResponseReader(draft, self.endpoint.secrets, self._limit)
 
     @cached_property

@@ -4,7 +4,7 @@ from turnkeep.actors.contracts.messages import Usage
 from turnkeep.actors.contracts.model import ModelError
 from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.models.failures import stream_failure
-from turnkeep.actors.models.partial_reply import Draft, Kind, Part, declined
+from turnkeep.actors.models.partial_reply import Kind, Part, PartialReply, declined
 from turnkeep.actors.models.sse import Event, as_json, malformed, take, take_all, tokens
 
 # One model name can be served through two protocols. This start makes a signature neither JSON nor a field's
@@ -17,7 +17,7 @@ KINDS: dict[str, Kind] = {"message": "text", "reasoning": "thinking", "function_
 class ResponseReader:
     """Skips events and items of a type that it does not know."""
 
-    def __init__(self, draft: Draft, secrets: Secrets, limit: int | None) -> None:
+    def __init__(self, draft: PartialReply, secrets: Secrets, limit: int | None) -> None:
         self.draft = draft
         self._secrets = secrets
         self._limit = limit

@@ -1,7 +1,7 @@
 """Import and export: a session's history to and from the transcripts of pi and OpenClaw."""
 
-from turnkeep.actors.transcripts.exporting import Format, export
-from turnkeep.actors.transcripts.importing import (
+from turnkeep.actors.transcripts.exporter import Format, export
+from turnkeep.actors.transcripts.importer import (
     ImportReport,
     Progress,
     SessionImport,

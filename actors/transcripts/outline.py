@@ -6,10 +6,10 @@ from enum import IntEnum
 from attrs import define, field, frozen
 
 from turnkeep.actors.transcripts.alignment import Identities
+from turnkeep.actors.transcripts.caveats import KEPT, Caveats, notes_on
 from turnkeep.actors.transcripts.edits import EDIT, edits_in, omits
 from turnkeep.actors.transcripts.identity import Fingerprints, calls_in, entry_id
 from turnkeep.actors.transcripts.inbound import said_in
-from turnkeep.actors.transcripts.notes import KEPT, Notes, notes_on
 from turnkeep.storage.transcripts.reader import Transcript
 from turnkeep.storage.transcripts.records import Record
 from turnkeep.storage.transcripts.tree import Steps
@@ -45,7 +45,7 @@ class Outline:
     """The user's last message, if no reply finishes after it."""
     edits: dict[int, list[int]] = field(factory=dict)
     """The edits of each message that has any. The last alone counts."""
-    notes: Notes = field(factory=Notes)
+    notes: Caveats = field(factory=Caveats)
 
 
 def outline_of(transcript: Transcript) -> Steps[Outline]:
@@ -131,7 +131,7 @@ def _compacts(entry: Record) -> bool:
     return kind == "reset" or (kind == "compaction" and isinstance(entry.get("summary"), str))
 
 
-def _compaction(transcript: Transcript, position: int, notes: Notes) -> Steps[Compaction]:
+def _compaction(transcript: Transcript, position: int, notes: Caveats) -> Steps[Compaction]:
     """The first entry that it keeps is named by id, or is the first of the copies in `retainedTail`."""
     entry = transcript[position]
     tail = entry["retainedTail"] if isinstance(entry.get("retainedTail"), list) else []

@@ -26,7 +26,7 @@ RESTART_SECONDS = (1, 5, 5, 5, 20, 60)
 """Longer each time, as a service manager waits."""
 PADDING = " and so on" * 40
 
-_CAST: ContextVar["Cast"] = ContextVar("turnkeep.cast")
+_CAST: ContextVar["FakeAgent"] = ContextVar("turnkeep.cast")
 
 
 class Staged(Exception):
@@ -51,7 +51,7 @@ TOOLS: tuple[Tool, ...] = (
 )
 
 
-class Cast:
+class FakeAgent:
     def __init__(self, plan: Plan, harness: Harness) -> None:
         self._plan = plan
         self._harness = harness

@@ -18,7 +18,7 @@ from turnkeep.actors.harness.seeds import run_seeded
 from turnkeep.actors.harness.simulation import plan as steps
 from turnkeep.actors.harness.simulation.audit import audit
 from turnkeep.actors.harness.simulation.clients import Clients
-from turnkeep.actors.harness.simulation.fake_agent import Cast, Staged
+from turnkeep.actors.harness.simulation.fake_agent import FakeAgent, Staged
 from turnkeep.actors.harness.simulation.plan import Plan, Step
 from turnkeep.actors.harness.timeline import Timeline
 from turnkeep.actors.harness.world import SWEEP, CrashPoints
@@ -69,7 +69,7 @@ class _Play:
             gateways=plan.gateways, max_model_calls=1 if plan.one_model_call else 64, patience=PATIENCE
         )
         self._clients = Clients(self._harness)
-        Cast(plan, self._harness)
+        FakeAgent(plan, self._harness)
 
     async def run(self) -> None:
         async with self._harness._running(check=False), background() as self._listeners:

@@ -8,7 +8,7 @@ from mcp import Client
 
 from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.contracts.text import cut
-from turnkeep.actors.tools.mcp.remarks import Remarks
+from turnkeep.actors.tools.mcp.server_log import Remarks
 from turnkeep.actors.tools.mcp.translation import LONGEST_TEXT, Offer, offer_of
 from turnkeep.actors.tools.mcp.transports import ServerFailure
 

@@ -18,8 +18,8 @@ from turnkeep.actors.contracts.tool import Tool, ToolContext, ToolError
 from turnkeep.actors.kernel.nurseries import first_cause
 from turnkeep.actors.processes.ownership import Keepers
 from turnkeep.actors.tools.mcp.catalogue import Catalogue
-from turnkeep.actors.tools.mcp.remarks import Remarks
 from turnkeep.actors.tools.mcp.results import blocks_of, readable
+from turnkeep.actors.tools.mcp.server_log import Remarks
 from turnkeep.actors.tools.mcp.settings import McpServer
 from turnkeep.actors.tools.mcp.transports import ServerFailure, over_http, over_stdio
 

@@ -20,7 +20,7 @@ from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.contracts.tool import ToolContext, ToolError
 from turnkeep.actors.models.attachments import MAGIC_NUMBERS, show
 from turnkeep.actors.tools.confinement import locate
-from turnkeep.actors.tools.mcp.remarks import Remarks
+from turnkeep.actors.tools.mcp.server_log import Remarks
 
 FOLDER = "mcp"
 LONGEST_SHOWN_BLOB = 16_000

@@ -18,7 +18,7 @@ from mcp.types import PARSE_ERROR, ErrorData, JSONRPCError, JSONRPCMessage, json
 from trio.lowlevel import FdStream
 
 from turnkeep.actors.contracts.secrets import Secrets
-from turnkeep.actors.models.encoding import encode
+from turnkeep.actors.models.json_pieces import encode
 from turnkeep.actors.processes.output import CleanText
 from turnkeep.actors.processes.ownership import Keepers
 from turnkeep.actors.tools.mcp.settings import McpServer

@@ -12,13 +12,13 @@ from turnkeep.channels.control.peer import Peer
 from turnkeep.channels.control.protocol import events, methods, results
 
 if TYPE_CHECKING:
-    from turnkeep.actors.transcripts.importing import Progress
+    from turnkeep.actors.transcripts.importer import Progress
 
 PROGRESS_SECONDS = 0.1
 
 
 async def import_session(peer: Peer, request: methods.SessionsImport) -> results.Imported:
-    from turnkeep.actors.transcripts.importing import import_transcript
+    from turnkeep.actors.transcripts.importer import import_transcript
 
     session = peer.session(request.key)
     if not os.path.isabs(request.path) or not request.path.isprintable():

@@ -77,7 +77,7 @@ async def test_an_edit_of_a_call_or_its_result_leaves_a_valid_request(path, prov
 
 
 async def test_an_import_that_was_cut_short_applies_an_edit_once(session, path, model, monkeypatch):
-    monkeypatch.setattr("turnkeep.actors.transcripts.appending.BATCH_ENTRIES", 1)
+    monkeypatch.setattr("turnkeep.actors.transcripts.batches.BATCH_ENTRIES", 1)
     transcript(path, [*numbered(2), edit("e0", "edited")])
 
     def cut(progress):

@@ -14,7 +14,7 @@ from turnkeep.actors.transcripts.edits import STAND_IN
 from turnkeep.actors.transcripts.identity import NO_ID, Fingerprints, calls_in
 from turnkeep.actors.transcripts.inbound import said_in
 from turnkeep.actors.transcripts.outbound import is_exported, to_record
-from turnkeep.actors.transcripts.pacing import Pace
+from turnkeep.actors.transcripts.pace import Pace
 
 OWN = -1
 """The source of a message that was said in the session itself."""
@@ -22,7 +22,7 @@ NO_MESSAGE = -2
 
 
 @define
-class Holdings:
+class Inventory:
     identities: Identities = field(factory=Identities)
     seqs: "array[int]" = field(factory=numbers)
     sources: "array[int]" = field(factory=numbers)
@@ -60,8 +60,8 @@ class Holdings:
         self.hidden.append(not isinstance(entry, Message) or (entry.hidden and "edits" not in imported))
 
 
-async def holdings_of(core: Core, key: str, state: State, pace: Pace) -> Holdings:
-    holdings = Holdings()
+async def holdings_of(core: Core, key: str, state: State, pace: Pace) -> Inventory:
+    holdings = Inventory()
     async for entry in pace.each(core.journal.entries(key, after=erased_through(state), through=state.seq)):
         if is_exported(entry):
             holdings.add(entry)

@@ -12,9 +12,9 @@ from turnkeep.actors.session.state import State
 from turnkeep.actors.transcripts.alignment import Prefixes
 from turnkeep.actors.transcripts.contents import Contents
 from turnkeep.actors.transcripts.edits import correction, in_place
+from turnkeep.actors.transcripts.import_plan import ImportPlan
 from turnkeep.actors.transcripts.outline import Compaction
-from turnkeep.actors.transcripts.pacing import Pace
-from turnkeep.actors.transcripts.planning import Plan
+from turnkeep.actors.transcripts.pace import Pace
 from turnkeep.storage.transcripts.tree import Steps
 
 # Every session waits while a batch is encoded, and again while it is written.
@@ -32,7 +32,7 @@ class _Batch:
 
 
 class Appender:
-    def __init__(self, core: Core, key: str, state: State, plan: Plan, contents: Contents) -> None:
+    def __init__(self, core: Core, key: str, state: State, plan: ImportPlan, contents: Contents) -> None:
         self._core = core
         self._key = key
         self._generation = state.generation

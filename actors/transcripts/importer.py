@@ -19,13 +19,13 @@ from turnkeep.actors.kernel.logs import log
 from turnkeep.actors.session.history_edits import Append
 from turnkeep.actors.session.state import State
 from turnkeep.actors.transcripts.alignment import Checkpoint, proven_prefix
-from turnkeep.actors.transcripts.appending import Appender
+from turnkeep.actors.transcripts.batches import Appender
 from turnkeep.actors.transcripts.contents import Contents
-from turnkeep.actors.transcripts.holdings import Holdings, holdings_of
 from turnkeep.actors.transcripts.identity import digest
+from turnkeep.actors.transcripts.import_plan import ImportPlan, plan_import
+from turnkeep.actors.transcripts.inventory import Inventory, holdings_of
 from turnkeep.actors.transcripts.outline import Kind, outline_of
-from turnkeep.actors.transcripts.pacing import Pace, paced
-from turnkeep.actors.transcripts.planning import Plan, plan_import
+from turnkeep.actors.transcripts.pace import Pace, paced
 from turnkeep.storage.transcripts.lines import Lines
 from turnkeep.storage.transcripts.reader import Transcript
 from turnkeep.storage.transcripts.records import TranscriptError
@@ -159,7 +159,7 @@ async def _import(session: Session, source: Source, options: _Options) -> Import
         raise Refused(str(error)) from None
 
 
-async def _merge(core: Core, key: str, contents: Contents, pace: Pace, options: _Options) -> Plan:
+async def _merge(core: Core, key: str, contents: Contents, pace: Pace, options: _Options) -> ImportPlan:
     """Imports into one session take turns. One from another gateway is caught by the checkpoint."""
     outline = contents.outline
 
@@ -168,7 +168,7 @@ async def _merge(core: Core, key: str, contents: Contents, pace: Pace, options: 
         proven = await pace.run(proven_prefix(Checkpoint.parse(state.checkpoint), outline.identities))
         unchanged = proven == len(outline.identities)
 
-        held = Holdings() if unchanged else await holdings_of(core, key, state, pace)
+        held = Inventory() if unchanged else await holdings_of(core, key, state, pace)
         plan = await pace.run(plan_import(outline, contents.source, held, proven, state))
         if plan.flood_limit is not None and not options.force:
             raise _flood(key, contents.transcript.name, plan, held.messages)
@@ -194,7 +194,7 @@ async def _state_when_awake(core: Core, key: str) -> State:
     return await core.state(key)
 
 
-def _flood(key: str, name: str, plan: Plan, existing: int) -> Refused:
+def _flood(key: str, name: str, plan: ImportPlan, existing: int) -> Refused:
     cause = (
         f"It would add {plan.added:,} messages to {existing:,}, and does not continue what was "
         f"imported before, so they may be duplicates. The limit is {plan.flood_limit:,}."
@@ -203,7 +203,7 @@ def _flood(key: str, name: str, plan: Plan, existing: int) -> Refused:
     return Refused(f"Refused to import {name}. {cause} Nothing was added. If they are new, use --force.")
 
 
-def _report(contents: Contents, plan: Plan) -> ImportReport:
+def _report(contents: Contents, plan: ImportPlan) -> ImportReport:
     transcript, outline = contents.transcript, contents.outline
     on_branch = outline.kinds.count(Kind.MESSAGE)
     question = None if outline.question is None else contents.entry(outline.question)

@@ -7,7 +7,7 @@ from attrs import frozen
 from turnkeep.actors.session.state import State
 from turnkeep.actors.transcripts.alignment import NEW, Checkpoint, align, continues, flood_limit, numbers
 from turnkeep.actors.transcripts.edits import LateEdit
-from turnkeep.actors.transcripts.holdings import OWN, Holdings
+from turnkeep.actors.transcripts.inventory import OWN, Inventory
 from turnkeep.actors.transcripts.outline import Kind, Outline
 from turnkeep.storage.transcripts.tree import Steps
 
@@ -15,7 +15,7 @@ NEVER = 2**62
 
 
 @frozen
-class Plan:
+class ImportPlan:
     new: "array[int]"
     """The positions of the entries to add, in order."""
     seqs: "array[int]"
@@ -31,7 +31,9 @@ class Plan:
     """By the position of the edit."""
 
 
-def plan_import(outline: Outline, source: int, held: Holdings, proven: int, state: State) -> Steps[Plan]:
+def plan_import(
+    outline: Outline, source: int, held: Inventory, proven: int, state: State
+) -> Steps[ImportPlan]:
     """`proven` is how many first entries the session's checkpoint vouches for."""
     matches = yield from align(held.identities, outline.identities)
     new, seqs, message_matches = numbers(), numbers(), numbers()
@@ -53,11 +55,11 @@ def plan_import(outline: Outline, source: int, held: Holdings, proven: int, stat
     limit = None if proven else _exceeded_limit(message_matches, held, state)
     stranger = yield from _first_stranger(matches, source, held, state)
     late_edits = yield from _late_edits(outline, seqs, held, state)
-    return Plan(new, seqs, added, repaired, limit, stranger, late_edits)
+    return ImportPlan(new, seqs, added, repaired, limit, stranger, late_edits)
 
 
 def _late_edits(
-    outline: Outline, seqs: "array[int]", held: Holdings, state: State
+    outline: Outline, seqs: "array[int]", held: Inventory, state: State
 ) -> Steps[dict[int, LateEdit]]:
     first_kept = outline.compaction.first_kept if outline.compaction else 0
     late = {}
@@ -73,7 +75,7 @@ def _late_edits(
     return late
 
 
-def _exceeded_limit(matches: "array[int]", held: Holdings, state: State) -> int | None:
+def _exceeded_limit(matches: "array[int]", held: Inventory, state: State) -> int | None:
     new = matches.count(NEW)
     imported_before = Checkpoint.parse(state.checkpoint) or held.tips.keys() - {OWN}
     first_import = new == len(matches) and not imported_before
@@ -82,7 +84,7 @@ def _exceeded_limit(matches: "array[int]", held: Holdings, state: State) -> int 
     return None if first_import or new <= limit or continues(matches, set(held.tips.values())) else limit
 
 
-def _first_stranger(matches: "array[int]", source: int, held: Holdings, state: State) -> Steps[int]:
+def _first_stranger(matches: "array[int]", source: int, held: Inventory, state: State) -> Steps[int]:
     accounted_for = held.hidden.copy()
     for match in matches:
         if match != NEW:

@@ -17,7 +17,7 @@ from turnkeep.actors.session.draft import derive_id
 from turnkeep.actors.transcripts.alignment import numbers
 from turnkeep.actors.transcripts.edits import EDIT
 from turnkeep.actors.transcripts.outbound import is_exported, to_record
-from turnkeep.actors.transcripts.pacing import paced
+from turnkeep.actors.transcripts.pace import paced
 from turnkeep.actors.transcripts.page import as_markdown
 from turnkeep.storage.transcripts import markdown
 from turnkeep.storage.transcripts.writer import Chain, header_line, iso_time

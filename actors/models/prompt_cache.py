@@ -6,8 +6,8 @@ from typing import Any
 
 from turnkeep.actors.contracts.messages import Message
 from turnkeep.actors.contracts.model import ModelRequest
-from turnkeep.actors.models.encoding import encode
 from turnkeep.actors.models.history import Audience
+from turnkeep.actors.models.json_pieces import encode
 
 PASSING_LABELS = ("state", "context")
 MARKS = {"cache_control": {"type": "ephemeral"}, "prompt_cache_breakpoint": {"mode": "explicit"}}

@@ -15,7 +15,7 @@ ROLES = ("user", "assistant", "toolResult", "bashExecution", "custom", "branchSu
 KEPT = "It is kept for export, and the model does not read it"
 
 
-class Notes:
+class Caveats:
     def __init__(self) -> None:
         self._lines: dict[str, tuple[int, int]] = {}
         """For each note, its first line and how many have it."""
