@@ -155,7 +155,7 @@ def _tracing(config: Config) -> Callable[[Runtime], AbstractAsyncContextManager[
         return lambda runtime: nullcontext()
 
     try:
-        from turnkeep.channels.ops.tracing import open_tracing
+        from turnkeep.channels.observability.traces import open_tracing
     except ImportError:
         raise ConfigError(f"{place}: {missing_extra('Tracing', 'otel')}") from None
     return lambda runtime: open_tracing(runtime, otel.endpoint)

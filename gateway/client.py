@@ -9,9 +9,9 @@ from attrs import field, frozen
 from turnkeep.actors.contracts.messages import File, Image
 from turnkeep.actors.contracts.settings import QueueMode
 from turnkeep.actors.kernel.nurseries import background
-from turnkeep.channels.control.calling import Caller
-from turnkeep.channels.control.following import Follower
-from turnkeep.channels.control.link import Address
+from turnkeep.channels.control.client.caller import Caller
+from turnkeep.channels.control.client.connection import Address
+from turnkeep.channels.control.client.follower import Follower
 from turnkeep.channels.control.protocol import events, methods, records, results
 
 __all__ = ["Client", "Session", "Turn", "connect", "events", "methods", "records", "results"]

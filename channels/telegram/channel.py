@@ -14,11 +14,11 @@ from turnkeep.channels.telegram.delivery import Courier
 from turnkeep.channels.telegram.drafts import Drafts
 from turnkeep.channels.telegram.intake import Intake
 from turnkeep.channels.telegram.limits import Timing
-from turnkeep.channels.telegram.patience import Patience
 from turnkeep.channels.telegram.places import key_prefix
-from turnkeep.channels.telegram.polling import Poller
+from turnkeep.channels.telegram.poller import Poller
 from turnkeep.channels.telegram.presence import Presence
 from turnkeep.channels.telegram.settings import TelegramSettings
+from turnkeep.channels.telegram.store_retries import Patience
 from turnkeep.channels.telegram.updates import read_bot
 
 log = logging.getLogger("turnkeep.telegram")

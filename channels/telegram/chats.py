@@ -8,7 +8,7 @@ from typing import Any
 import trio
 
 from turnkeep.channels.telegram.api import BotApi, Json, Rejected, TelegramError, Unreachable, Upload
-from turnkeep.channels.telegram.formatting import Part, head
+from turnkeep.channels.telegram.entities import Part, head
 from turnkeep.channels.telegram.limits import PART_UNITS, Timing
 from turnkeep.channels.telegram.places import Place
 

@@ -14,7 +14,7 @@ from turnkeep.channels.telegram.api import Rejected, Unreachable
 from turnkeep.channels.telegram.buttons import approval_buttons
 from turnkeep.channels.telegram.chats import RESENT, Chats
 from turnkeep.channels.telegram.drafts import Drafts
-from turnkeep.channels.telegram.formatting import Part, head, render
+from turnkeep.channels.telegram.entities import Part, head, render
 from turnkeep.channels.telegram.places import Place
 
 EMPTY = "[The reply is empty.]"

@@ -23,7 +23,7 @@ from turnkeep.actors.contracts.streams import Delta
 from turnkeep.channels.telegram import limits
 from turnkeep.channels.telegram.api import Rejected, TelegramError
 from turnkeep.channels.telegram.chats import Chats
-from turnkeep.channels.telegram.formatting import Part, render
+from turnkeep.channels.telegram.entities import Part, render
 from turnkeep.channels.telegram.places import Place
 from turnkeep.storage.contract import StoreError
 
@@ -58,7 +58,7 @@ class Writing:
 
 
 @define
-class Draft:
+class LiveMessage:
     turn: str
     after: int
     place: Place
@@ -71,7 +71,7 @@ class Drafts:
     def __init__(self, chats: Chats, timing: limits.Timing) -> None:
         self._chats = chats
         self._timing = timing
-        self._own: dict[str, Draft] = {}
+        self._own: dict[str, LiveMessage] = {}
         self._locks: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
         self._given_up: dict[str, str] = {}
         """For a session, the turn that gets no new draft, because one may be in the chat already."""
@@ -141,11 +141,11 @@ class Drafts:
         if sent is None:
             return
 
-        self._own[session.key] = Draft(writing.turn, writing.after, sent, part)
+        self._own[session.key] = LiveMessage(writing.turn, writing.after, sent, part)
         del self._given_up[session.key]
         await _write_note(session, NOBODY, sent)
 
-    async def _edit(self, draft: Draft, part: Part) -> bool:
+    async def _edit(self, draft: LiveMessage, part: Part) -> bool:
         editable, draft.editable = draft.editable, False
         try:
             edited = await self._chats.edit(draft.place, part)
@@ -167,7 +167,7 @@ class Drafts:
                 await session.set_note(NOTE, "")
 
 
-def _was_streamed(reply: Reply, draft: Draft) -> bool:
+def _was_streamed(reply: Reply, draft: LiveMessage) -> bool:
     if reply.turn_ids:
         return draft.turn in reply.turn_ids
 

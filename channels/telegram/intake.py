@@ -18,11 +18,11 @@ from turnkeep.channels.telegram.api import BotApi, Json
 from turnkeep.channels.telegram.buttons import OUTCOMES, read_button
 from turnkeep.channels.telegram.chats import Chats
 from turnkeep.channels.telegram.downloads import Fetched, fetch
-from turnkeep.channels.telegram.formatting import head
-from turnkeep.channels.telegram.patience import Patience
+from turnkeep.channels.telegram.entities import head
 from turnkeep.channels.telegram.places import Place
 from turnkeep.channels.telegram.presence import Presence
 from turnkeep.channels.telegram.settings import TelegramSettings
+from turnkeep.channels.telegram.store_retries import Patience
 from turnkeep.channels.telegram.updates import (
     MALFORMED,
     Bot,

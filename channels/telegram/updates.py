@@ -10,7 +10,7 @@ from turnkeep.channels.telegram import limits
 from turnkeep.channels.telegram.api import Json
 from turnkeep.channels.telegram.buttons import MENU
 from turnkeep.channels.telegram.contents import WORDS, Attached, Reader
-from turnkeep.channels.telegram.formatting import units
+from turnkeep.channels.telegram.entities import units
 from turnkeep.channels.telegram.places import Place
 from turnkeep.storage.depth import nests_deeper
 
@@ -72,7 +72,7 @@ class Incoming:
     unreadable: str = ""
     """The words for what it holds that cannot be passed on."""
     addressed: bool = False
-    """It mentions the bot, replies to it, or is one of its slash_commands."""
+    """It mentions the bot, replies to it, or is one of its commands."""
     album: str | None = None
     unfinished: bool = False
     edited: bool = False

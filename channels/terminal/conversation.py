@@ -7,7 +7,7 @@ import trio
 from turnkeep.actors.api.watcher import Event
 from turnkeep.actors.contracts.messages import Entry, Message
 from turnkeep.actors.contracts.refusal import Refused
-from turnkeep.channels.terminal.link import Link
+from turnkeep.channels.terminal.backend import ChatBackend
 from turnkeep.channels.terminal.narration import Narrator, Screen
 
 RECENT_MESSAGES = 20
@@ -18,10 +18,10 @@ LOOK_SECONDS = 1.0
 
 
 class Conversation:
-    def __init__(self, link: Link, screen: Screen) -> None:
+    def __init__(self, backend: ChatBackend, screen: Screen) -> None:
         self.troubled = False
         """A message from here was refused, or got a notice in place of a reply."""
-        self._link = link
+        self._backend = backend
         self._screen = screen
         self._narrator = Narrator(screen)
         self._own: set[str] = set()
@@ -34,26 +34,26 @@ class Conversation:
 
     async def recall(self, screen: Screen) -> None:
         """Show the latest messages, and learn what is still open."""
-        before = await self._link.session.status()
-        messages = (await self._link.session.history(limit=RECENT_MESSAGES)).messages
+        before = await self._backend.session.status()
+        messages = (await self._backend.session.history(limit=RECENT_MESSAGES)).messages
         past = Narrator(screen)
         for message in messages:
             past.tell(message)
 
         # Start just past the last message, so that the notes on a resumed turn are seen.
         self._cursor = messages[-1].seq if messages else before.seq
-        status = await self._link.session.status()
+        status = await self._backend.session.status()
         self._narrator.open_turns = {turn.id for turn in status.turns}
         self._screen.activity(status.turns[0].why if status.turns else "")
 
     async def follow(self) -> None:
-        await self._link.follow(self._cursor, self._receive)
+        await self._backend.follow(self._cursor, self._receive)
 
     async def send(self, text: str) -> None:
         id = os.urandom(12).hex()
         self._own.add(id)
         try:
-            await self._link.send(text, id)
+            await self._backend.send(text, id)
         except Refused as refusal:
             self._own.discard(id)
             self.troubled = True
@@ -63,7 +63,7 @@ class Conversation:
         """Wait until every turn has been shown to its end, and return True, or until one needs approval."""
         while True:
             moved = self._moved = trio.Event()
-            status = await self._link.session.status()
+            status = await self._backend.session.status()
             held_up = any(approval.session_key == status.key for approval in status.approvals)
             if status.seq <= self._cursor and (held_up or not status.turns):
                 return not status.approvals

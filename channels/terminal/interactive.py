@@ -23,11 +23,11 @@ from rich.text import Text
 
 from turnkeep.actors.kernel.nurseries import background
 from turnkeep.actors.session.slash_commands import COMMANDS
+from turnkeep.channels.terminal.backend import ChatBackend
 from turnkeep.channels.terminal.conversation import QUIT, Conversation
 from turnkeep.channels.terminal.escapes import harmless
-from turnkeep.channels.terminal.link import Link
 from turnkeep.channels.terminal.narration import Kind
-from turnkeep.channels.terminal.rendering import draw_note, draw_reply, finished_part
+from turnkeep.channels.terminal.screen import draw_note, draw_reply, finished_part
 
 HELP = "Enter sends, Alt-Enter adds a line, Ctrl-C stops a run, Ctrl-D leaves. /help lists commands."
 INTERRUPT = "\x03"
@@ -89,7 +89,7 @@ class LiveScreen:
             self._needs_gap = True
 
 
-async def interactive_chat(link: Link, greeting: str) -> None:
+async def interactive_chat(backend: ChatBackend, greeting: str) -> None:
     typed, lines = trio.open_memory_channel[str](math.inf)
     token = trio.lowlevel.current_trio_token()
 
@@ -98,7 +98,7 @@ async def interactive_chat(link: Link, greeting: str) -> None:
 
     prompt = _make_prompt(submit)
     screen = LiveScreen(prompt.app.invalidate)
-    conversation = Conversation(link, screen)
+    conversation = Conversation(backend, screen)
     screen.note(f"{greeting}\n{HELP}", "detail")
     await conversation.recall(screen)
 

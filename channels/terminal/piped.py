@@ -11,9 +11,9 @@ import trio
 from turnkeep.actors.contracts.limits import TEXT_CHARACTERS
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.kernel.nurseries import background
+from turnkeep.channels.terminal.backend import ChatBackend
 from turnkeep.channels.terminal.conversation import QUIT, Conversation
 from turnkeep.channels.terminal.escapes import harmless
-from turnkeep.channels.terminal.link import Link
 from turnkeep.channels.terminal.narration import Kind
 
 AT_ONCE = ("/stop", "/status")
@@ -47,9 +47,9 @@ class PlainScreen:
         pass
 
 
-async def piped_chat(link: Link) -> bool:
+async def piped_chat(backend: ChatBackend) -> bool:
     """Each line waits for the reply to the last. Returns whether every message was answered."""
-    conversation = Conversation(link, PlainScreen(sys.stdout, echo=False))
+    conversation = Conversation(backend, PlainScreen(sys.stdout, echo=False))
     await conversation.recall(PlainScreen(sys.stderr, echo=True))
 
     async with background() as nursery:

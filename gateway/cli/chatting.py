@@ -8,7 +8,7 @@ from turnkeep.actors.api.core import core_of
 from turnkeep.actors.kernel.nurseries import background
 from turnkeep.assembly import Assembly, open_for_reading
 from turnkeep.channels.control.settings import ControlSettings
-from turnkeep.channels.terminal.link import Link, LocalLink
+from turnkeep.channels.terminal.backend import ChatBackend, LocalBackend
 from turnkeep.channels.terminal.piped import piped_chat
 from turnkeep.cli.announcement import new_token
 from turnkeep.cli.claiming import claimed_store, running_gateway
@@ -33,7 +33,9 @@ async def chat(config: Config, arguments: Namespace) -> int:
                 await stack.enter_async_context(listening(config, runtime, only_for_commands))
 
                 model = assembly.agent_for(key).models[0].name
-                code = await _talk(LocalLink(runtime.session(key)), f"Session {key}, with the model {model}.")
+                code = await _talk(
+                    LocalBackend(runtime.session(key)), f"Session {key}, with the model {model}."
+                )
                 await core_of(runtime).writer().drain(min(LEAVING_SECONDS, config.tables.gateway.drain))
                 if (await runtime.session(key).status()).turns:
                     tell("A turn is still open. It goes on at the next `turnkeep chat` or `turnkeep serve`.")
@@ -46,7 +48,7 @@ async def chat(config: Config, arguments: Namespace) -> int:
         return await _talk(RemoteLink(remote, key), f"Session {key}, through the running gateway.")
 
 
-async def _talk(link: Link, greeting: str) -> int:
+async def _talk(link: ChatBackend, greeting: str) -> int:
     if sys.stdin.isatty() and sys.stdout.isatty():
         from turnkeep.channels.terminal.interactive import interactive_chat
 

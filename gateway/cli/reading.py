@@ -13,8 +13,8 @@ from typing import IO
 from turnkeep.actors.contracts import entries
 from turnkeep.actors.contracts.messages import Entry, File, Image, Message
 from turnkeep.assembly import open_for_reading
-from turnkeep.channels.control import views
 from turnkeep.channels.control.protocol.wire import to_json
+from turnkeep.channels.control.server import views
 from turnkeep.channels.terminal.escapes import harmless
 from turnkeep.cli.output import Failure, UsageError, show, show_json, tell
 from turnkeep.config.schema import Config

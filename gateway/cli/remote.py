@@ -124,7 +124,7 @@ class Remote:
 
 
 class RemoteLink:
-    """A terminal chat's `Link`."""
+    """A terminal chat's `ChatBackend`."""
 
     def __init__(self, remote: Remote, key: str) -> None:
         self.session = remote.runtime.session(key)

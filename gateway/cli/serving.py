@@ -17,8 +17,8 @@ from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.kernel.logs import log
 from turnkeep.actors.kernel.nurseries import background
 from turnkeep.assembly import Assembly, control_settings
-from turnkeep.channels.control.listening import CannotListen, tls_context
-from turnkeep.channels.control.server import open_control
+from turnkeep.channels.control.server.listener import open_control
+from turnkeep.channels.control.server.sockets import CannotListen, tls_context
 from turnkeep.channels.control.settings import ControlSettings, Token
 from turnkeep.cli.announcement import TOKEN_VARIABLE, Announcement, announced, gateway_token, new_token
 from turnkeep.cli.claiming import claimed_store

@@ -13,7 +13,7 @@ from wsproto import ConnectionType, WSConnection
 from wsproto.events import Request, TextMessage
 
 import turnkeep
-from turnkeep.channels.control.server import open_control
+from turnkeep.channels.control.server.listener import open_control
 from turnkeep.channels.control.settings import ControlLimits, ControlSettings
 
 TOKEN = "the-full-token"

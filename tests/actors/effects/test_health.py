@@ -5,7 +5,7 @@ import pytest
 from turnkeep import ModelError
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.effects.health import FIRST_REST
-from turnkeep.channels.ops.metrics import Metrics
+from turnkeep.channels.observability.metrics import Metrics
 from turnkeep.testing import ScriptedModel, call
 
 LIMITED = ModelError("Too many requests.")

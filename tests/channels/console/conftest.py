@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.channels.console.stage import Stage
+from tests.channels.console.testbed import Stage
 from tests.support.browser import chromium, new_page  # noqa: F401
 
 

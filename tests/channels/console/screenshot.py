@@ -7,7 +7,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from tests.channels.console.stage import Stage, call, fail, hold, pause
+from tests.channels.console.testbed import Stage, call, fail, hold, pause
 
 KEY = "ops:checkout"
 QUESTION = "Why did last night's deploy fail?"

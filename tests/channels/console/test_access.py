@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.channels.console.gestures import box, chat, listed, press, replies
-from tests.channels.console.stage import call
+from tests.channels.console.testbed import call
 from tests.support.browser import PHONE
 
 WORST_CONTRAST = """() => {

@@ -4,7 +4,7 @@ import re
 from playwright.sync_api import expect
 
 from tests.channels.console.gestures import box, chat, listed, press, replies, steps, write
-from tests.channels.console.stage import MOST_QUEUED, call, fail, hold
+from tests.channels.console.testbed import MOST_QUEUED, call, fail, hold
 
 PIXEL = base64.b64decode("R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7")
 

@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.channels.console.gestures import chat, listed, press, replies, write
-from tests.channels.console.stage import call
+from tests.channels.console.testbed import call
 
 MARKUP = '<b id="made">bold</b> & <img src="logo.svg">'
 

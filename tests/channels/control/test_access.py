@@ -8,8 +8,8 @@ from trio_websocket import ConnectionClosed
 
 from tests.support.control import TOKEN, bare, http, serving
 from turnkeep import Refused
-from turnkeep.channels.control.listening import CannotListen
 from turnkeep.channels.control.protocol.methods import METHODS, Change
+from turnkeep.channels.control.server.sockets import CannotListen
 from turnkeep.channels.control.settings import Token
 from turnkeep.client import connect
 

@@ -7,7 +7,7 @@ import turnkeep
 from tests.support.telegram import ADA, BOB, FORUM, GROUP, FakeTelegram, Refusal, Stall
 from tests.support.telegram.bot import ADA_KEY, Echo, channel_for, eventually, running, settled
 from turnkeep.channels.telegram.chats import RESENT, Chats
-from turnkeep.channels.telegram.formatting import Part
+from turnkeep.channels.telegram.entities import Part
 from turnkeep.channels.telegram.limits import Timing
 from turnkeep.channels.telegram.places import Place
 

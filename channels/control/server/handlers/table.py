@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal
 
-from turnkeep.channels.control.handlers import chat, importing, reading, sessions, work
-from turnkeep.channels.control.peer import Peer
 from turnkeep.channels.control.protocol import methods
+from turnkeep.channels.control.server.handlers import chat, history, sessions, transcripts, work
+from turnkeep.channels.control.server.peer import Peer
 
 Handler = Callable[[Peer, Any], Awaitable[object]]
 
@@ -17,9 +17,9 @@ HANDLERS: dict[type[methods.Method[Any]], tuple[Handler, Pace]] = {
     methods.Health: (sessions.health, "slow"),
     methods.ChatSend: (chat.send, "ordered"),
     methods.ChatAbort: (chat.abort, "ordered"),
-    methods.ChatHistory: (reading.history, "read"),
+    methods.ChatHistory: (history.history, "read"),
     methods.ChatInject: (chat.inject, "ordered"),
-    methods.ChatAttachment: (reading.attachment, "read"),
+    methods.ChatAttachment: (history.attachment, "read"),
     methods.TurnsWait: (chat.wait, "slow"),
     methods.TurnsList: (chat.list_turns, "read"),
     methods.TurnsTimeline: (chat.timeline, "read"),
@@ -32,8 +32,8 @@ HANDLERS: dict[type[methods.Method[Any]], tuple[Handler, Pace]] = {
     methods.SessionsCompact: (sessions.compact, "slow"),
     methods.SessionsFork: (sessions.fork, "slow"),
     methods.SessionsDelete: (sessions.delete, "ordered"),
-    methods.SessionsLog: (reading.log, "read"),
-    methods.SessionsImport: (importing.import_session, "slow"),
+    methods.SessionsLog: (history.log, "read"),
+    methods.SessionsImport: (transcripts.import_session, "slow"),
     methods.StateGet: (sessions.get_state, "read"),
     methods.StateSet: (sessions.set_state, "ordered"),
     methods.ApprovalsList: (work.list_approvals, "read"),

@@ -8,8 +8,8 @@ import trio
 from attrs import asdict
 
 from turnkeep.actors.contracts.refusal import Refused
-from turnkeep.channels.control.peer import Peer
 from turnkeep.channels.control.protocol import events, methods, results
+from turnkeep.channels.control.server.peer import Peer
 
 if TYPE_CHECKING:
     from turnkeep.actors.transcripts.importer import Progress

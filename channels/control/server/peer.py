@@ -8,10 +8,10 @@ from turnkeep.actors.api.core import Core, core_of
 from turnkeep.actors.api.runtime import Hit, Runtime
 from turnkeep.actors.api.session import Session
 from turnkeep.actors.session.status import SessionStatus
-from turnkeep.channels.control import access
-from turnkeep.channels.control.outlet import Outlet
+from turnkeep.channels.control.server import access
+from turnkeep.channels.control.server.outlet import Outlet
+from turnkeep.channels.control.server.subscriptions import Subscriptions
 from turnkeep.channels.control.settings import ControlLimits, Token
-from turnkeep.channels.control.subscriptions import Subscriptions
 
 SCANNED_AT_ONCE = 200
 

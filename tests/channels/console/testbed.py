@@ -18,7 +18,7 @@ import turnkeep
 from turnkeep.actors.api.agent import ALL_BUILTINS
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.session.history_edits import Append
-from turnkeep.channels.control.server import open_control
+from turnkeep.channels.control.server.listener import open_control
 from turnkeep.channels.control.settings import ControlSettings, Token
 
 TOKEN = "full+token/of=the-test"

@@ -5,7 +5,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from tests.support.control import Parrot, open_parrot
-from turnkeep.channels.ops.tracing import open_tracing
+from turnkeep.channels.observability.traces import open_tracing
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def collector():
 
 
 async def test_a_run_is_one_trace_without_message_text(collector, monkeypatch):
-    monkeypatch.setattr("turnkeep.channels.ops.tracing.FLUSH_SECONDS", 120)
+    monkeypatch.setattr("turnkeep.channels.observability.traces.FLUSH_SECONDS", 120)
     endpoint = f"http://127.0.0.1:{collector.server_port}"
     async with open_parrot(Parrot(), policy={}) as runtime, open_tracing(runtime, endpoint):
         for text in ("call launch", "fail", "stumble"):

@@ -25,7 +25,7 @@ from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.contracts.entries import Noted
 from turnkeep.actors.contracts.messages import Message, Usage
 from turnkeep.actors.effects.scope import Committed
-from turnkeep.channels.ops.metrics import happened_now
+from turnkeep.channels.observability.metrics import happened_now
 
 FLUSH_SECONDS = 3.0
 

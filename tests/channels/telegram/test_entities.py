@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from turnkeep.channels.telegram.chats import RESENT
 from turnkeep.channels.telegram.drafts import UNFINISHED
-from turnkeep.channels.telegram.formatting import parts_of, units
+from turnkeep.channels.telegram.entities import parts_of, units
 
 
 def spans(part, kind):

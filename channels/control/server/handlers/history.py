@@ -7,9 +7,9 @@ from turnkeep.actors.context.journal import Journal, erased_through
 from turnkeep.actors.contracts import limits
 from turnkeep.actors.contracts.messages import Entry, File, Image, Message
 from turnkeep.actors.contracts.refusal import Refused
-from turnkeep.channels.control import views
-from turnkeep.channels.control.peer import Peer
 from turnkeep.channels.control.protocol import methods, records, results
+from turnkeep.channels.control.server import views
+from turnkeep.channels.control.server.peer import Peer
 
 READ_AT_ONCE = 50
 

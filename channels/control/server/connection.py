@@ -16,17 +16,17 @@ from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.kernel.logs import log
 from turnkeep.actors.kernel.nurseries import background
-from turnkeep.channels.control import access
-from turnkeep.channels.control.dispatch import Dispatcher, method_of, params_of
-from turnkeep.channels.control.lanes import Lanes
-from turnkeep.channels.control.outlet import Outlet
-from turnkeep.channels.control.peer import Peer
 from turnkeep.channels.control.pipe import LINGER_SECONDS, SLICE_BYTES, Pipe, open_pipe
 from turnkeep.channels.control.protocol import events, frames, results
 from turnkeep.channels.control.protocol.methods import METHODS, PROTOCOL, Connect
 from turnkeep.channels.control.protocol.wire import from_json
+from turnkeep.channels.control.server import access
+from turnkeep.channels.control.server.dispatch import Dispatcher, method_of, params_of
+from turnkeep.channels.control.server.outlet import Outlet
+from turnkeep.channels.control.server.peer import Peer
+from turnkeep.channels.control.server.request_order import RequestOrder
+from turnkeep.channels.control.server.subscriptions import Subscriptions
 from turnkeep.channels.control.settings import ControlSettings, Token
-from turnkeep.channels.control.subscriptions import Subscriptions
 
 HANDSHAKE_BYTES = 256 * 1024
 SILENT_PINGS = 3
@@ -62,7 +62,7 @@ async def serve_websocket(shared: Shared, stream: trio.abc.Stream, head: bytes, 
                 request = await wrap_server_stream(
                     nursery, pipe, message_queue_size=0, max_message_size=sys.maxsize
                 )
-                connection = Connection(shared, pipe, await request.accept())
+                connection = ServerConnection(shared, pipe, await request.accept())
                 token = await connection.greet()
 
             if late.cancelled_caught:
@@ -74,7 +74,7 @@ async def serve_websocket(shared: Shared, stream: trio.abc.Stream, head: bytes, 
         log.warning("A control client was dropped, because %s.", pipe.dropped)
 
 
-class Connection:
+class ServerConnection:
     def __init__(self, shared: Shared, pipe: Pipe, socket: WebSocketConnection) -> None:
         self._shared = shared
         self._limits = shared.settings.limits
@@ -105,10 +105,10 @@ class Connection:
         return token
 
     async def serve(self, token: Token) -> None:
-        runtime, lanes = self._shared.runtime, Lanes()
+        runtime, order = self._shared.runtime, RequestOrder()
         async with background() as nursery:
             subscriptions = Subscriptions(
-                core_of(runtime), self._outlet, lanes, nursery, self._limits.subscriptions
+                core_of(runtime), self._outlet, order, nursery, self._limits.subscriptions
             )
             peer = Peer(
                 token=token,
@@ -122,11 +122,11 @@ class Connection:
             nursery.start_soon(self._close_when_stopping, subscriptions, nursery.cancel_scope)
 
             with suppress(ConnectionClosed):
-                await self._read(Dispatcher(peer, lanes, nursery))
+                await self._read(Dispatcher(peer, order, nursery))
 
             # A client may send and hang up at once. What it sent is carried out all the same.
             await self._pipe.aclose()
-            await lanes.emptied()
+            await order.emptied()
 
     def _admit(self, request: Connect) -> Token:
         token = access.authenticate(self._shared.settings, request.auth.token)

@@ -14,7 +14,7 @@ from turnkeep.actors.api.core import Core
 from turnkeep.actors.contracts.entries import Noted
 from turnkeep.actors.contracts.messages import Message, Status, Usage
 from turnkeep.actors.effects.scope import Committed
-from turnkeep.channels.ops.probes import why_not_ready
+from turnkeep.channels.observability.probes import why_not_ready
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

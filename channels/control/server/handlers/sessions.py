@@ -3,12 +3,12 @@
 from turnkeep.actors.contracts import checks
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.session.draft import derive_id
-from turnkeep.channels.control import views
-from turnkeep.channels.control.handlers.chat import settled
-from turnkeep.channels.control.handlers.reading import page_size
-from turnkeep.channels.control.peer import Peer
 from turnkeep.channels.control.protocol import methods, records, results
-from turnkeep.channels.ops.probes import why_not_ready
+from turnkeep.channels.control.server import views
+from turnkeep.channels.control.server.handlers.chat import settled
+from turnkeep.channels.control.server.handlers.history import page_size
+from turnkeep.channels.control.server.peer import Peer
+from turnkeep.channels.observability.probes import why_not_ready
 
 DONE = results.Done(ok=True)
 

@@ -3,7 +3,7 @@ import json
 from playwright.sync_api import expect
 
 from tests.channels.console.gestures import chat, press, replies, steps, write
-from tests.channels.console.stage import hold
+from tests.channels.console.testbed import hold
 
 
 def test_a_turn_that_a_crash_cut_off_is_finished_and_its_timeline_shows_the_restart(stage, page):

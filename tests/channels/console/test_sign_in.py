@@ -1,7 +1,7 @@
 from playwright.sync_api import expect
 
 from tests.channels.console.gestures import box, chat, listed, press, replies, write
-from tests.channels.console.stage import READER, TEAM, TOKEN, call
+from tests.channels.console.testbed import READER, TEAM, TOKEN, call
 
 
 def enter(page, token):

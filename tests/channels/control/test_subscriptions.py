@@ -3,7 +3,7 @@ from trio.testing import wait_all_tasks_blocked
 
 from tests.support.control import TOKEN, Parrot, bare, open_parrot, raw_client, serving
 from turnkeep.actors.api.core import core_of
-from turnkeep.channels.control.server import open_control
+from turnkeep.channels.control.server.listener import open_control
 from turnkeep.channels.control.settings import ControlSettings
 
 

@@ -13,13 +13,13 @@ from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.kernel.logs import log
 from turnkeep.actors.kernel.nurseries import background
 from turnkeep.channels.console.files import respond
-from turnkeep.channels.control import access, listening
-from turnkeep.channels.control.connection import Shared, serve_websocket
 from turnkeep.channels.control.pipe import BROKEN, LINGER_SECONDS, linger
+from turnkeep.channels.control.server import access, sockets
+from turnkeep.channels.control.server.connection import Shared, serve_websocket
+from turnkeep.channels.control.server.http import Head, Page, plain, read_head, send_page, upgrade_problem
 from turnkeep.channels.control.settings import ControlSettings
-from turnkeep.channels.control.web import Head, Page, plain, read_head, send_page, upgrade_problem
-from turnkeep.channels.ops import metrics
-from turnkeep.channels.ops.probes import probe
+from turnkeep.channels.observability import metrics
+from turnkeep.channels.observability.probes import probe
 
 ACCEPT_RETRY_SECONDS = 0.1
 GOODBYE_SECONDS = 3 * LINGER_SECONDS
@@ -44,8 +44,8 @@ async def open_control(runtime: Runtime, settings: ControlSettings) -> AsyncIter
     for token in (settings.token, *(further.token for further in settings.tokens)):
         core.secrets.add(token)
 
-    tls = listening.tls_context(settings)
-    listeners = await listening.open_listeners(settings)
+    tls = sockets.tls_context(settings)
+    listeners = await sockets.open_listeners(settings)
     with ExitStack() as stack:
         for listener in listeners:
             stack.callback(listener.socket.close)
@@ -55,7 +55,7 @@ async def open_control(runtime: Runtime, settings: ControlSettings) -> AsyncIter
             async with background() as accepting:
                 for listener in listeners:
                     accepting.start_soon(server.accept, listener, connections)
-                yield Control(listening.url_of(settings, listeners[0]), listening.port_of(listeners[0]))
+                yield Control(sockets.url_of(settings, listeners[0]), sockets.port_of(listeners[0]))
 
             stack.close()
             await server.say_goodbye()

@@ -1,12 +1,12 @@
 """`chat.*` and `turns.*`."""
 
 from turnkeep.actors.api.turn import Outcome, Turn
-from turnkeep.channels.control import views
-from turnkeep.channels.control.attachments import to_block
-from turnkeep.channels.control.peer import Peer
 from turnkeep.channels.control.protocol import methods, results
-from turnkeep.channels.control.subscriptions import Subscription
-from turnkeep.channels.control.timeline import read_timeline
+from turnkeep.channels.control.server import views
+from turnkeep.channels.control.server.attachments import to_block
+from turnkeep.channels.control.server.peer import Peer
+from turnkeep.channels.control.server.subscriptions import Subscription
+from turnkeep.channels.control.server.timeline import read_timeline
 
 
 async def send(peer: Peer, request: methods.ChatSend) -> results.Sent:

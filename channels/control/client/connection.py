@@ -42,7 +42,7 @@ class Address:
     tls: ssl.SSLContext | None = None
 
 
-class Link:
+class ClientConnection:
     hello: Hello
 
     def __init__(self, pipe: Pipe, socket: WebSocketConnection) -> None:
@@ -95,19 +95,19 @@ def event_of(frame: Json) -> Event | None:
 
 
 @asynccontextmanager
-async def open_link(address: Address) -> AsyncIterator[Link]:
+async def open_connection(address: Address) -> AsyncIterator[ClientConnection]:
     """Raises `Refused` if trying again cannot help, and otherwise `Lost`."""
     deadline = trio.current_time() + HANDSHAKE_SECONDS
     stream = await _dial(address, deadline)
     try:
         async with open_pipe(stream, client=True) as pipe, background() as nursery:
             with trio.move_on_at(deadline) as late:
-                link = Link(pipe, await _upgrade(pipe, address.url, nursery))
-                await link.greet(address.token)
+                connection = ClientConnection(pipe, await _upgrade(pipe, address.url, nursery))
+                await connection.greet(address.token)
             if late.cancelled_caught:
                 raise Lost("the handshake took too long")
 
-            yield link
+            yield connection
             pipe.send_close(CloseReason.NORMAL_CLOSURE, "")
     except ConnectionRejected as error:
         problem = f"HTTP {error.status_code}: {(error.body or b'').decode(errors='replace').strip()[:200]!r}"

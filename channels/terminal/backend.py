@@ -7,7 +7,7 @@ from turnkeep.actors.api.session import Session
 from turnkeep.actors.api.watcher import Event
 
 
-class Link(Protocol):
+class ChatBackend(Protocol):
     @property
     def session(self) -> Session:
         """For reading."""
@@ -19,7 +19,7 @@ class Link(Protocol):
         """Pass on each entry past a `seq`, once and in order, and streamed text, until cancelled."""
 
 
-class LocalLink:
+class LocalBackend:
     def __init__(self, session: Session) -> None:
         self.session = session
 

@@ -11,7 +11,14 @@ import trio
 from attrs import Factory, define, evolve
 
 from turnkeep.actors.contracts.refusal import Refused
-from turnkeep.channels.control.link import Address, Link, Lost, event_of, open_link, result_of
+from turnkeep.channels.control.client.connection import (
+    Address,
+    ClientConnection,
+    Lost,
+    event_of,
+    open_connection,
+    result_of,
+)
 from turnkeep.channels.control.protocol import frames
 from turnkeep.channels.control.protocol.events import ImportProgress
 from turnkeep.channels.control.protocol.methods import Change, Method, Result
@@ -25,7 +32,7 @@ LONGEST_PAUSE = 2.0
 PASSING_CODES = (frames.CODES["unavailable"], frames.RATE_LIMITED)
 
 
-class Patience:
+class Backoff:
     """Pauses that grow, with jitter so that clients do not all come back together."""
 
     def __init__(self, seconds: float) -> None:
@@ -68,7 +75,7 @@ class Caller:
         self._patience = patience
         self._ids = itertools.count(1)
         self._pending: dict[str, Pending] = {}
-        self._link: Link | None = None
+        self._connection: ClientConnection | None = None
         self._wanted = trio.Event()
         self._closed = False
 
@@ -86,7 +93,7 @@ class Caller:
         if isinstance(request, Change) and request.idempotency_key is None:
             request = evolve(request, idempotency_key=os.urandom(12).hex())
 
-        patience = Patience(self._patience)
+        patience = Backoff(self._patience)
         while True:
             response = await self._exchange(request, on_progress)
             passing = not response.get("ok") and response["error"]["code"] in PASSING_CODES
@@ -102,8 +109,8 @@ class Caller:
 
         self._pending[id] = pending
         try:
-            if self._link:
-                self._link.send(pending.frame)
+            if self._connection:
+                self._connection.send(pending.frame)
             self._wanted.set()
             await pending.answered.wait()
         finally:
@@ -129,17 +136,17 @@ class Caller:
         return frame
 
     async def _stay_connected(self, started: Callable[[], None]) -> None:
-        patience = Patience(self._patience)
+        patience = Backoff(self._patience)
         first = True
         while True:
             try:
-                async with open_link(self._address) as link:
-                    self.hello = link.hello
+                async with open_connection(self._address) as connection:
+                    self.hello = connection.hello
                     if first:
                         first = False
                         started()
                     patience.renew()
-                    await self._use(link)
+                    await self._use(connection)
             except (Lost, Refused) as error:
                 refusal = unreachable(self._address, error) if isinstance(error, Lost) else error
                 if first:
@@ -150,16 +157,16 @@ class Caller:
                     await self._wanted.wait()
                     patience.renew()
 
-    async def _use(self, link: Link) -> None:
+    async def _use(self, connection: ClientConnection) -> None:
         for pending in self._pending.values():
-            link.send(pending.frame)
+            connection.send(pending.frame)
 
-        self._link = link
+        self._connection = connection
         try:
             while True:
-                self._take(await link.receive())
+                self._take(await connection.receive())
         finally:
-            self._link = None
+            self._connection = None
 
     def _take(self, frame: Json) -> None:
         if answered := self._pending.pop(frame.get("id", ""), None):

@@ -16,10 +16,10 @@ from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.streams import Delta, ToolOutput
 from turnkeep.actors.effects.scope import Committed
 from turnkeep.actors.session.status import status_of
-from turnkeep.channels.control import views
-from turnkeep.channels.control.lanes import Lanes
-from turnkeep.channels.control.outlet import Outlet
 from turnkeep.channels.control.protocol import events, records
+from turnkeep.channels.control.server import views
+from turnkeep.channels.control.server.outlet import Outlet
+from turnkeep.channels.control.server.request_order import RequestOrder
 from turnkeep.storage.contract import StoreUnavailable
 
 LIST_SECONDS = 0.1
@@ -40,10 +40,12 @@ class Subscription:
 
 
 class Subscriptions:
-    def __init__(self, core: Core, outlet: Outlet, lanes: Lanes, nursery: trio.Nursery, most: int) -> None:
+    def __init__(
+        self, core: Core, outlet: Outlet, order: RequestOrder, nursery: trio.Nursery, most: int
+    ) -> None:
         self._core = core
         self._outlet = outlet
-        self._lanes = lanes
+        self._order = order
         self._nursery = nursery
         self._most = most
         self._sessions: dict[str, Subscription] = {}
@@ -83,7 +85,7 @@ class Subscriptions:
                 await answered.wait()
             self._outlet.emit(event)
 
-        self._nursery.start_soon(emit, self._lanes.first(key))
+        self._nursery.start_soon(emit, self._order.first(key))
 
     async def caught_up(self) -> None:
         """Wait until all that has been committed so far has been passed on."""
@@ -98,7 +100,7 @@ class Subscriptions:
             return None
 
         for key, subscription in self._sessions.items():
-            if not (subscription.asked_for or subscription.turns) and self._lanes.first(key) is None:
+            if not (subscription.asked_for or subscription.turns) and self._order.first(key) is None:
                 return self.leave(key)
         raise Refused(f"This connection has {self._most:,} subscriptions. End some, or open another.", "busy")
 
@@ -112,12 +114,12 @@ class Subscriptions:
         with subscription.scope:
             async with session.watch(after=after) as watcher:
                 subscription.start = subscription.cursor = watcher.cursor
-                opening = self._lanes.first(session.key)
+                opening = self._order.first(session.key)
                 task_status.started()
 
                 async for event in watcher:
                     # A client learns a turn's id, or its cursor, before any event that depends on it.
-                    answered = self._lanes.first(session.key) if isinstance(event, Entry) else opening
+                    answered = self._order.first(session.key) if isinstance(event, Entry) else opening
                     if answered is not None:
                         await answered.wait()
                     opening = None

@@ -10,7 +10,7 @@ from turnkeep import Delta, Message, Text, ToolCall
 from turnkeep.actors.contracts.entries import Noted, Queued
 from turnkeep.channels.terminal.narration import Narrator
 from turnkeep.channels.terminal.piped import PlainScreen
-from turnkeep.channels.terminal.rendering import draw_note, draw_reply, finished_part
+from turnkeep.channels.terminal.screen import draw_note, draw_reply, finished_part
 
 PIECES = ["\x1b", "[2J", "\x9b", "\r", "\x07", "\u202e", "\ud800", "&#27;", "&#x202e;", "&#13;", "```", "\n"]
 PIECES += ["[a](http://b)", "[red]", "|", "# ", "*", "> ", "x", "<a>"]

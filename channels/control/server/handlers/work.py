@@ -1,10 +1,10 @@
 """`approvals.*`, `jobs.*` and `schedules.*`."""
 
 from turnkeep.actors.contracts.refusal import Refused
-from turnkeep.channels.control import views
-from turnkeep.channels.control.handlers.sessions import DONE
-from turnkeep.channels.control.peer import Peer
 from turnkeep.channels.control.protocol import methods, records, results
+from turnkeep.channels.control.server import views
+from turnkeep.channels.control.server.handlers.sessions import DONE
+from turnkeep.channels.control.server.peer import Peer
 
 RESOLVED_REMEMBERED = 1_000
 

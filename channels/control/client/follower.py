@@ -3,8 +3,14 @@
 import trio
 
 from turnkeep.actors.contracts.refusal import Refused
-from turnkeep.channels.control.calling import Patience, unreachable
-from turnkeep.channels.control.link import Address, Link, Lost, event_of, open_link
+from turnkeep.channels.control.client.caller import Backoff, unreachable
+from turnkeep.channels.control.client.connection import (
+    Address,
+    ClientConnection,
+    Lost,
+    event_of,
+    open_connection,
+)
 from turnkeep.channels.control.protocol.events import Chat, SessionEntry, ToolOutput
 from turnkeep.channels.control.protocol.methods import SessionsSubscribe
 from turnkeep.channels.control.protocol.records import Message
@@ -21,7 +27,7 @@ class Follower:
         self._address = address
         self._key = key
         self._after = after
-        self._patience = Patience(patience)
+        self._patience = Backoff(patience)
         self._failure: Refused | None = None
         self._sending, self._receiving = trio.open_memory_channel[Followed](0)
 
@@ -44,15 +50,15 @@ class Follower:
         with self._sending:
             while self._failure is None:
                 try:
-                    async with open_link(self._address) as link:
+                    async with open_connection(self._address) as connection:
                         self._after = (
-                            await link.ask(SessionsSubscribe(key=self._key, after=self._after))
+                            await connection.ask(SessionsSubscribe(key=self._key, after=self._after))
                         ).cursor
                         self._patience.renew()
                         if not started:
                             started, self.cursor = True, self._after
                             task_status.started()
-                        await self._pass_on(link)
+                        await self._pass_on(connection)
                 except (Lost, Refused) as error:
                     refusal = unreachable(self._address, error) if isinstance(error, Lost) else error
                     if not (refusal.retryable and await self._patience.pause()):
@@ -61,21 +67,21 @@ class Follower:
         if not started:
             raise self._failure
 
-    async def _pass_on(self, link: Link) -> None:
+    async def _pass_on(self, connection: ClientConnection) -> None:
         while True:
-            group = [await _next(link)]
+            group = [await _next(connection)]
             first = group[0]
             if isinstance(first, SessionEntry):
                 # An entry and the endings of its turns count together, so that a cut loses neither.
                 settled = first.entry.settles if isinstance(first.entry, Message) else []
-                group += [await _next(link) for _ in settled]
+                group += [await _next(connection) for _ in settled]
                 self._after = first.cursor
 
             for event in group:
                 await self._sending.send(event)
 
 
-async def _next(link: Link) -> Followed:
-    while not isinstance(event := event_of(await link.receive()), Followed):
+async def _next(connection: ClientConnection) -> Followed:
+    while not isinstance(event := event_of(await connection.receive()), Followed):
         pass
     return event

@@ -6,14 +6,14 @@ import trio
 
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.kernel.logs import describe, log_fault
-from turnkeep.channels.control import access
-from turnkeep.channels.control.handlers.table import HANDLERS
-from turnkeep.channels.control.lanes import Lanes
-from turnkeep.channels.control.peer import Peer
 from turnkeep.channels.control.protocol import frames
 from turnkeep.channels.control.protocol.frames import Failure, RequestId
 from turnkeep.channels.control.protocol.methods import METHODS, Connect, Method
 from turnkeep.channels.control.protocol.wire import Json, from_json
+from turnkeep.channels.control.server import access
+from turnkeep.channels.control.server.handlers.table import HANDLERS
+from turnkeep.channels.control.server.peer import Peer
+from turnkeep.channels.control.server.request_order import RequestOrder
 from turnkeep.storage.contract import StoreUnavailable
 
 READS_AT_ONCE = 8
@@ -34,9 +34,9 @@ def params_of(fields: Json) -> object:
 
 
 class Dispatcher:
-    def __init__(self, peer: Peer, lanes: Lanes, nursery: trio.Nursery) -> None:
+    def __init__(self, peer: Peer, order: RequestOrder, nursery: trio.Nursery) -> None:
         self._peer = peer
-        self._lanes = lanes
+        self._order = order
         self._nursery = nursery
         self._reads = trio.Semaphore(READS_AT_ONCE)
         self._open_requests = 0
@@ -86,8 +86,8 @@ class Dispatcher:
             )
 
         key = getattr(request, "key", None)
-        ahead = self._lanes.last(key)
-        place = self._lanes.join(key) if HANDLERS[type(request)][1] == "ordered" else None
+        ahead = self._order.last(key)
+        place = self._order.join(key) if HANDLERS[type(request)][1] == "ordered" else None
         self._open_requests += 1
         self._open_bytes += size
 
@@ -100,7 +100,7 @@ class Dispatcher:
                 self._open_requests -= 1
                 self._open_bytes -= size
                 if place is not None:
-                    self._lanes.leave(key, place)
+                    self._order.leave(key, place)
 
         self._nursery.start_soon(serve)
 

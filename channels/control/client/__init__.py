@@ -1,0 +1,1 @@
+"""What `turnkeep.client` is built on: requests and subscriptions that outlive a connection."""
