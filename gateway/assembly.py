@@ -22,10 +22,10 @@ from turnkeep.actors.tools.mcp.settings import prepared
 from turnkeep.actors.tools.policy_audit import PolicyAudit
 from turnkeep.channels.control.settings import ControlSettings
 from turnkeep.config.agents import make_agents
-from turnkeep.config.mistakes import ConfigError
+from turnkeep.config.converter import join
+from turnkeep.config.errors import ConfigError
 from turnkeep.config.schema import Config
 from turnkeep.config.secrets import filled
-from turnkeep.config.structuring import join
 from turnkeep.storage.contract import Store
 from turnkeep.storage.extras import missing_extra
 from turnkeep.storage.locations import open_store

@@ -24,7 +24,7 @@ from turnkeep.actors.models.choice import choose_model, keys_of, warn_of_too_man
 from turnkeep.actors.processes.shell import open_commands
 from turnkeep.actors.tools.mcp import McpServer, open_mcp
 from turnkeep.actors.tools.policy_audit import PolicyAudit
-from turnkeep.plugins.loading import load_plugin
+from turnkeep.plugins.loader import load_plugin
 from turnkeep.storage.contract import Store
 from turnkeep.storage.locations import MEMORY, Location, is_postgres, open_store
 

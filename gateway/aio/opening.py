@@ -17,7 +17,7 @@ from turnkeep.aio.blocks import Block
 from turnkeep.aio.bridge import open_bridge
 from turnkeep.aio.handles import Runtime
 from turnkeep.aio.hosting import Channel, host_channel, host_function, host_model, host_tool
-from turnkeep.plugins.loading import load_plugin
+from turnkeep.plugins.loader import load_plugin
 from turnkeep.storage.locations import Location
 
 

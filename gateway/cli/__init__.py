@@ -1,5 +1,5 @@
 """The `turnkeep` command."""
 
-from turnkeep.cli.entry import main
+from turnkeep.cli.program import main
 
 __all__ = ["main"]

@@ -14,7 +14,7 @@ from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.contracts.settings import QUEUE_MODES
 from turnkeep.cli.output import tell
-from turnkeep.config.mistakes import suggestion
+from turnkeep.config.errors import suggestion
 
 DEFAULT_KEY = "main"
 DRILL = "turnkeep.drill.command"
@@ -74,31 +74,31 @@ def _add_shared_flags(parser: ArgumentParser) -> None:
 
 
 def _add_talking(add: AddCommand) -> None:
-    serve = add("serve", "serving:serve", "run the gateway", json=False)
+    serve = add("serve", "serve:serve", "run the gateway", json=False)
     serve.add_argument("--port", metavar="N", help="0 picks a free one (default: 8765)")
     serve.add_argument("--host", help="the address to listen on (default: 127.0.0.1)")
 
-    chat = add("chat", "chatting:chat", "talk in the terminal", json=False)
+    chat = add("chat", "chat:chat", "talk in the terminal", json=False)
     _add_key(chat, nargs="?", default=DEFAULT_KEY, help=f"the session (default: {DEFAULT_KEY})")
 
-    send = add("send", "writing:send", "send one message, and print the reply")
+    send = add("send", "changes:send", "send one message, and print the reply")
     _add_key(send)
     send.add_argument("text", metavar="TEXT", nargs="+", help="the message, or - to read standard input")
     send.add_argument("--id", type=_id, help="sending the same id again only prints the same reply")
     send.add_argument("--queue", choices=QUEUE_MODES, help="what to do if a run is under way")
 
-    reset = add("reset", "writing:reset", "start a new conversation in a session")
+    reset = add("reset", "changes:reset", "start a new conversation in a session")
     _add_key(reset)
     reset.add_argument("--delete", action="store_true", help="also end its jobs, and erase all its history")
 
-    approvals = add("approvals", "writing:approvals", "list tool calls that wait for approval, or answer one")
+    approvals = add("approvals", "changes:approvals", "list tool calls that wait for approval, or answer one")
     _add_key(approvals, nargs="?", help="the session (default: all)")
     answers = approvals.add_mutually_exclusive_group()
     answers.add_argument("--allow", metavar="ID", help="allow this call")
     answers.add_argument("--allow-always", metavar="ID", help="allow its tool until the next reset")
     answers.add_argument("--deny", metavar="ID", help="refuse this call")
 
-    jobs = add("jobs", "writing:jobs", "list background jobs, read one's output, or end one")
+    jobs = add("jobs", "changes:jobs", "list background jobs, read one's output, or end one")
     _add_key(jobs, nargs="?", help="the session, with its ended jobs (default: the running jobs of all)")
     actions = jobs.add_mutually_exclusive_group()
     actions.add_argument("--output", metavar="ID", help="print this job's output")
@@ -106,21 +106,21 @@ def _add_talking(add: AddCommand) -> None:
 
 
 def _add_looking(add: AddCommand) -> None:
-    sessions = add("sessions", "listing:sessions", "list the sessions")
+    sessions = add("sessions", "lists:sessions", "list the sessions")
     sessions.add_argument("--prefix", default="", help="only keys that start with this")
 
-    turns = add("turns", "listing:turns", "list open turns, and why each waits")
+    turns = add("turns", "lists:turns", "list open turns, and why each waits")
     _add_key(turns, nargs="?", help="the session (default: all)")
 
-    history = add("history", "reading:history", "print a session's messages")
+    history = add("history", "history:history", "print a session's messages")
     _add_key(history)
     _add_generation(history)
 
-    tail = add("tail", "reading:tail", "print a session's entries as they are stored, until interrupted")
+    tail = add("tail", "history:tail", "print a session's entries as they are stored, until interrupted")
     _add_key(tail)
     tail.add_argument("-n", "--lines", type=_whole, default=10, metavar="N", help="start N entries back (10)")
 
-    export = add("export", "reading:export", "write a session as a transcript", json=False)
+    export = add("export", "history:export", "write a session as a transcript", json=False)
     _add_key(export)
     _add_generation(export)
     export.add_argument("--format", choices=("jsonl", "markdown"), default="jsonl")
@@ -128,7 +128,7 @@ def _add_looking(add: AddCommand) -> None:
 
 
 def _add_upkeep(add: AddCommand) -> None:
-    imports = add("import", "importing:import_file", "bring in transcripts")
+    imports = add("import", "imports:import_file", "bring in transcripts")
     imports.add_argument(
         "file", metavar="FILE", type=_path, help="a pi or OpenClaw transcript, sessions folder or store"
     )
@@ -136,10 +136,10 @@ def _add_upkeep(add: AddCommand) -> None:
     imports.add_argument("--force", action="store_true", help="add what looks like a flood of duplicates")
     imports.add_argument("--dry-run", action="store_true", help="count, and write nothing")
 
-    backup = add("backup", "copying:backup", "copy the store to a new file, also while it serves")
+    backup = add("backup", "copies:backup", "copy the store to a new file, also while it serves")
     backup.add_argument("file", metavar="FILE")
 
-    migrate = add("migrate", "copying:migrate", "copy a store that is not in use into an empty one")
+    migrate = add("migrate", "copies:migrate", "copy a store that is not in use into an empty one")
     migrate.add_argument("source", metavar="SOURCE", help="a SQLite file or a postgresql:// URL")
     migrate.add_argument("target", metavar="TARGET", help="likewise")
 

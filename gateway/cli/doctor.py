@@ -16,8 +16,8 @@ from turnkeep.assembly import Assembly
 from turnkeep.cli.audit import Finding, audit
 from turnkeep.cli.model_calls import call_models
 from turnkeep.cli.output import counted, show, show_json
-from turnkeep.cli.serving import check_control_settings
-from turnkeep.config.mistakes import ConfigError
+from turnkeep.cli.serve import check_control_settings
+from turnkeep.config.errors import ConfigError
 from turnkeep.config.schema import Config
 from turnkeep.storage.contract import StoreError
 from turnkeep.storage.integrity import check_integrity

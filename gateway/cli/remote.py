@@ -19,10 +19,10 @@ from turnkeep.actors.contracts.approvals import Decision
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.settings import QueueMode
 from turnkeep.actors.contracts.streams import Delta, ToolOutput
-from turnkeep.cli.announcement import Announcement
-from turnkeep.cli.claiming import running_gateway
+from turnkeep.cli.backend import OnProgress, Report
+from turnkeep.cli.discovery import Announcement
 from turnkeep.cli.output import Failure
-from turnkeep.cli.reaching import OnProgress, Report
+from turnkeep.cli.store_lock import running_gateway
 from turnkeep.client import Client, connect, events, methods
 from turnkeep.config.schema import Config
 

@@ -15,12 +15,12 @@ from turnkeep.actors.contracts.settings import Settings
 from turnkeep.actors.contracts.tool import Policy, Tool
 from turnkeep.actors.models.choice import IDLE_TIMEOUT, choose_model, warn_of_too_many_tools
 from turnkeep.actors.session.subagents import CHILD
-from turnkeep.config.loading import read_text
-from turnkeep.config.mistakes import ConfigError, suggestion
+from turnkeep.config.converter import join
+from turnkeep.config.errors import ConfigError, suggestion
+from turnkeep.config.loader import read_text
 from turnkeep.config.schema import Config, ModelChoice, ModelTable, Override, Tables
 from turnkeep.config.secrets import filled
-from turnkeep.config.structuring import join
-from turnkeep.plugins.loading import Plugin, PluginError, is_path, load_plugin
+from turnkeep.plugins.loader import Plugin, PluginError, is_path, load_plugin
 
 STRICTNESS: tuple[Policy, ...] = ("allow", "ask", "deny")
 AGENTS_REMEMBERED = 4_096

@@ -18,7 +18,7 @@ from turnkeep.actors.contracts.tool import Policy
 from turnkeep.actors.tools.mcp.settings import McpServer
 from turnkeep.channels.control.settings import ControlLimits, Token
 from turnkeep.channels.telegram.settings import TelegramSettings
-from turnkeep.config.mistakes import suggestion
+from turnkeep.config.errors import suggestion
 from turnkeep.config.values import Count, Port, Seconds, Tally, TimeOfDay, Zone
 from turnkeep.storage.locations import MEMORY, is_postgres
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from attrs import Factory, define
 
+from turnkeep.drill.client import Said
 from turnkeep.drill.load import Load, Sent
 from turnkeep.drill.model import answer_to
 from turnkeep.drill.report import Report
-from turnkeep.drill.wire import Said
 
 NAMED_AT_MOST = 5
 
@@ -78,19 +78,19 @@ class Audit:
 
 async def audit_and_finish(load: Load) -> Audit:
     """Read every history, and then stop the gateways."""
-    audit, stage = Audit(), load.stage
+    audit, testbed = Audit(), load.testbed
     sessions = defaultdict(list)
     for message in load.sent:
         sessions[message.key].append(message)
 
     for key, sent in sessions.items():
-        audit.judge_session(sent, await stage.caller.history(key))
-    await stage.finish()
+        audit.judge_session(sent, await testbed.caller.history(key))
+    await testbed.finish()
 
-    effects = stage.effects()
+    effects = testbed.effects()
     audit.faults["side_effects_repeated"] = [name for name, times in effects.items() if times > 1]
-    audit.faults["processes_left"] = [f"pid {pid}" for pid in sorted(stage.processes_left)]
+    audit.faults["processes_left"] = [f"pid {pid}" for pid in sorted(testbed.processes_left)]
     audit.counts.update(
-        resent=load.resends, side_effects=effects.total(), processes_watched=stage.processes_watched
+        resent=load.resends, side_effects=effects.total(), processes_watched=testbed.processes_watched
     )
     return audit

@@ -15,7 +15,7 @@ from turnkeep.drill.model import Cue, answer_to
 from turnkeep.drill.processes import STUBBORN, survivors, working_in
 from turnkeep.drill.proxy import CommitCutter
 from turnkeep.drill.report import Report
-from turnkeep.drill.stage import PATIENCE, Gateway, Stage, open_stage, until
+from turnkeep.drill.testbed import PATIENCE, Gateway, Testbed, open_testbed, until
 from turnkeep.storage.postgres.scratch import ScratchPostgres
 
 USERS = 9
@@ -33,7 +33,7 @@ SCHEDULES = 48
 @frozen
 class Cluster:
     report: Report
-    stage: Stage
+    testbed: Testbed
     load: Load
     lease: float
 
@@ -41,12 +41,12 @@ class Cluster:
         """New sessions, which this gateway owns, each halfway through an answer."""
         ids = [f"{name}-{number}" for number in range(HELD_RUNS)]
         runs = [await self.load.send(id, id, Cue(hold=hold), via=gateway.url) for id in ids]
-        await until(lambda: all(self.stage.model.cues[id].heard for id in ids), "the model to be called")
+        await until(lambda: all(self.testbed.model.cues[id].heard for id in ids), "the model to be called")
         return runs
 
     async def resumed_at(self, runs: list[Sent]) -> float:
         """Only the model is watched, since a request for a session could help to wake it."""
-        cues = [self.stage.model.cues[run.id] for run in runs]
+        cues = [self.testbed.model.cues[run.id] for run in runs]
         await until(lambda: all(len(cue.heard) > 1 for cue in cues), "other gateways to resume the runs")
         return max(cue.heard[1].at for cue in cues)
 
@@ -65,18 +65,18 @@ async def drill_cluster(report: Report, folder: Path, server: ScratchPostgres, l
     report.figures["lease_seconds"] = lease
     tables = f"[gateway]\nlease = {lease}\nmax_model_calls = {MODEL_CALLS}"
 
-    async with background() as nursery, open_stage(folder / "cluster", tables) as stage:
+    async with background() as nursery, open_testbed(folder / "cluster", tables) as testbed:
         cutter = CommitCutter(server.port)
         await cutter.start(nursery)
-        stage.store = server.create_database().replace(f":{server.port}/", f":{cutter.port}/")
+        testbed.store = server.create_database().replace(f":{server.port}/", f":{cutter.port}/")
 
-        gateways = [await stage.start(name, wait=False) for name in "ABC"]
+        gateways = [await testbed.start(name, wait=False) for name in "ABC"]
         for gateway in gateways:
             await gateway.ready()
         report.say("A, B and C have started together on an empty database.")
 
-        async with under_load(stage, USERS) as load:
-            cluster = Cluster(report, stage, load, lease)
+        async with under_load(testbed, USERS) as load:
+            cluster = Cluster(report, testbed, load, lease)
             await load.see_progress()
             await _kill(cluster, gateways[0])
             await _freeze(cluster, gateways[1])
@@ -96,17 +96,17 @@ async def _kill(cluster: Cluster, gateway: Gateway) -> None:
     runs = await cluster.hold_runs(gateway, "killed", trio.Event())
 
     killed_at = trio.current_time()
-    await cluster.stage.stop(gateway)
+    await cluster.testbed.stop(gateway)
     seconds = report.figures["resume_seconds"] = round(await cluster.resumed_at(runs) - killed_at, 2)
 
     limit = cluster.lease + RESUME_MARGIN
     report.check(seconds <= limit, f"They resume elsewhere in {seconds} s, of {limit:g} allowed.", timed=True)
     await cluster.check_answered(runs, "Each is answered.")
-    await cluster.stage.start(gateway.name)
+    await cluster.testbed.start(gateway.name)
 
 
 async def _freeze(cluster: Cluster, gateway: Gateway) -> None:
-    report, stage, load = cluster.report, cluster.stage, cluster.load
+    report, testbed, load = cluster.report, cluster.testbed, cluster.load
     report.begin(
         "2. A gateway freezes past its lease",
         f"SIGSTOP {gateway.name}, in the middle of {HELD_RUNS} answers, a command and a card payment.",
@@ -115,12 +115,12 @@ async def _freeze(cluster: Cluster, gateway: Gateway) -> None:
     runs = await cluster.hold_runs(gateway, "frozen", hold)
     unsafe = {"hung": command("hung", f"{STUBBORN} sleep 300"), "paying": charge("paying", cluster.lease)}
     runs += [await load.send(name, name, cue, via=gateway.url) for name, cue in unsafe.items()]
-    await until(lambda: stage.effects().keys() >= unsafe.keys(), "the tools to start")
+    await until(lambda: testbed.effects().keys() >= unsafe.keys(), "the tools to start")
 
     gateway.process.send_signal(signal.SIGSTOP)
-    commands = working_in(stage.folder / "work") & working_in(gateway.folder)
+    commands = working_in(testbed.folder / "work") & working_in(gateway.folder)
     await cluster.resumed_at(runs)
-    overlap = commands & working_in(stage.folder)
+    overlap = commands & working_in(testbed.folder)
     report.check(
         bool(commands) and not await survivors(commands),
         "Its commands end without its help, while it is frozen.",
@@ -136,7 +136,7 @@ async def _freeze(cluster: Cluster, gateway: Gateway) -> None:
 
 
 async def _hand_over(cluster: Cluster, gateway: Gateway) -> None:
-    report, stage = cluster.report, cluster.stage
+    report, testbed = cluster.report, cluster.testbed
     report.begin(
         "3. A gateway is stopped",
         f"SIGTERM {gateway.name}, with {HELD_RUNS} answers under way and {SCHEDULES} schedules due soon.",
@@ -145,37 +145,39 @@ async def _hand_over(cluster: Cluster, gateway: Gateway) -> None:
     due = time.time() + 5
     async with trio.open_nursery() as nursery:
         for name in names:
-            nursery.start_soon(_schedule, stage, gateway, name, due)
+            nursery.start_soon(_schedule, testbed, gateway, name, due)
     runs = await cluster.hold_runs(gateway, "stopped", trio.Event())
 
     stopped_at = trio.current_time()
-    await stage.stop(gateway, signal.SIGTERM)
+    await testbed.stop(gateway, signal.SIGTERM)
     seconds = report.figures["hand_over_seconds"] = round(await cluster.resumed_at(runs) - stopped_at, 2)
     report.check(gateway.process.returncode == 0, "It exits cleanly.")
     report.check(seconds <= HAND_OVER_SECONDS, f"Its runs are handed over in {seconds} s.", timed=True)
     await cluster.check_answered(runs, "Each is answered.")
 
     await _check_schedules(cluster, names)
-    await stage.start(gateway.name)
+    await testbed.start(gateway.name)
 
 
-async def _schedule(stage: Stage, gateway: Gateway, name: str, due: float) -> None:
-    message = stage.model.cue(name, Cue(seconds=1.0))
-    await stage.caller.ask(
+async def _schedule(testbed: Testbed, gateway: Gateway, name: str, due: float) -> None:
+    message = testbed.model.cue(name, Cue(seconds=1.0))
+    await testbed.caller.ask(
         "schedules.add", via=gateway.url, key=name, message=message, at=due, idempotencyKey=name
     )
 
 
 async def _check_schedules(cluster: Cluster, names: list[str]) -> None:
-    report, stage = cluster.report, cluster.stage
-    cues = [stage.model.cues[name] for name in names]
+    report, testbed = cluster.report, cluster.testbed
+    cues = [testbed.model.cues[name] for name in names]
     await until(lambda: all(cue.heard for cue in cues), "the schedules to fire")
 
     shares = Counter(cue.heard[0].gateway for cue in cues)
     spread = ", ".join(f"{count} on {name}" for name, count in sorted(shares.items()))
     report.check(len(shares) > 1, f"Their work spreads over the gateways: {spread}.", timed=True)
 
-    firings = [[said.label for said in await stage.caller.history(name)].count("schedule") for name in names]
+    firings = [
+        [said.label for said in await testbed.caller.history(name)].count("schedule") for name in names
+    ]
     report.check(firings == [1] * len(names), f"{len(names)} schedules fired {sum(firings)} times.")
 
 
@@ -199,7 +201,7 @@ async def _restart_database(cluster: Cluster, server: ScratchPostgres) -> None:
 async def _check_service(cluster: Cluster, name: str) -> None:
     runs = []
     with trio.fail_after(PATIENCE):
-        for gateway in cluster.stage.gateways:
+        for gateway in cluster.testbed.gateways:
             id = f"{name}-{gateway.name}"
             runs.append(await cluster.load.send(name, id, charge(id, 0), via=gateway.url))
 

@@ -15,12 +15,12 @@ import trio
 
 from turnkeep.actors.kernel.nurseries import background, first_cause
 from turnkeep.cli.output import UsageError
+from turnkeep.drill.client import Rejected
 from turnkeep.drill.cluster import drill_cluster
 from turnkeep.drill.failures import FAILURES
 from turnkeep.drill.report import Report
 from turnkeep.drill.soak import soak
-from turnkeep.drill.stage import PATIENCE, Stuck, open_stage
-from turnkeep.drill.wire import Rejected
+from turnkeep.drill.testbed import PATIENCE, Stuck, open_testbed
 from turnkeep.storage.postgres.scratch import ScratchPostgres, scratch_postgres
 
 MOST_KILLS = 100_000
@@ -100,8 +100,8 @@ async def _drill(report: Report, folder: Path, server: ScratchPostgres | None, a
 async def _stage_failures(report: Report, folder: Path) -> None:
     for scene in FAILURES:
         with _failing_if_stuck(report), trio.fail_after(2 * PATIENCE):
-            async with open_stage(folder / scene.__name__) as stage:
-                await scene(report, stage)
+            async with open_testbed(folder / scene.__name__) as testbed:
+                await scene(report, testbed)
 
 
 @contextmanager

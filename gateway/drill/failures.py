@@ -7,13 +7,13 @@ from pathlib import Path
 
 import trio
 
+from turnkeep.drill.client import Said
 from turnkeep.drill.load import command
 from turnkeep.drill.model import Cue, answer_to
 from turnkeep.drill.plugin import FOLDER_VARIABLE, HOLD_HOOKS
 from turnkeep.drill.processes import STUBBORN, survivors, working_in
 from turnkeep.drill.report import Report
-from turnkeep.drill.stage import Stage, Stuck, until
-from turnkeep.drill.wire import Said
+from turnkeep.drill.testbed import Stuck, Testbed, until
 
 KEY = "chat"
 IMPORTED_MESSAGES = 17_000
@@ -21,20 +21,20 @@ IMPORTED_MESSAGES = 17_000
 UNTIL_RELEASED = f'until [ -e "${FOLDER_VARIABLE}/released" ]; do sleep 0.05; done'
 
 
-async def crash_mid_reply(report: Report, stage: Stage) -> None:
+async def crash_mid_reply(report: Report, testbed: Testbed) -> None:
     report.begin("1. Crash mid-reply", "The risk: the question has no answer, and nobody is told.")
-    caller, cue = stage.caller, Cue(hold=trio.Event())
-    question, follow_up = stage.model.cue("q1", cue, "Is it going to rain?"), "And tomorrow? #q2"
-    gateway = await stage.start()
+    caller, cue = testbed.caller, Cue(hold=trio.Event())
+    question, follow_up = testbed.model.cue("q1", cue, "Is it going to rain?"), "And tomorrow? #q2"
+    gateway = await testbed.start()
 
     await caller.send(KEY, "q1", question)
     await until(lambda: cue.heard, "the model to be called")
     await caller.send(KEY, "q2", follow_up)
     report.say("The model is halfway through an answer, and a second question waits.")
 
-    await stage.stop(gateway)
+    await testbed.stop(gateway)
     report.say(f"kill -9 {gateway.process.pid}. A new gateway starts.")
-    await stage.start()
+    await testbed.start()
 
     outcomes = [await caller.wait(KEY, id) for id in ("q1", "q2")]
     for _, text in outcomes:
@@ -50,28 +50,28 @@ async def crash_mid_reply(report: Report, stage: Stage) -> None:
     )
 
 
-async def takeover(report: Report, stage: Stage) -> None:
+async def takeover(report: Report, testbed: Testbed) -> None:
     report.begin(
         "2. Takeover", "The risk: another writer comes in during a tool call, and the run ends mute."
     )
-    caller = stage.caller
-    await stage.start()
+    caller = testbed.caller
+    await testbed.start()
 
-    await caller.send(KEY, "deploy", stage.model.cue("deploy", command("deploy", UNTIL_RELEASED)))
-    await until(stage.effects, "the command to start")
+    await caller.send(KEY, "deploy", testbed.model.cue("deploy", command("deploy", UNTIL_RELEASED)))
+    await until(testbed.effects, "the command to start")
     report.say("A command runs. Meanwhile: a note, a change of state, an import, and a second gateway.")
 
     await caller.ask("chat.inject", sessionKey=KEY, message="A note from maintenance.", idempotencyKey="note")
     await caller.ask("state.set", key=KEY, value={"checked": True}, idempotencyKey="state")
-    await _import(stage, ["An old question.", "An old answer."])
-    rival = await stage.command("serve", "--port", "0")
+    await _import(testbed, ["An old question.", "An old answer."])
+    rival = await testbed.command("serve", "--port", "0")
     report.quote("Second gateway", rival.stderr.decode(errors="replace"))
     report.check(rival.returncode == 1 and b"state.db" in rival.stderr, "The second gateway is refused.")
 
-    (stage.folder / "released").touch()
+    (testbed.folder / "released").touch()
     outcome = await caller.wait(KEY, "deploy")
     report.check(outcome == ("answered", answer_to("deploy")), "The run goes on to its answer.")
-    report.check(stage.effects() == {"deploy": 1}, "Its command ran once.")
+    report.check(testbed.effects() == {"deploy": 1}, "Its command ran once.")
 
     texts = {said.text for said in await caller.history(KEY)}
     state = (await caller.ask("state.get", key=KEY))["value"]
@@ -81,41 +81,43 @@ async def takeover(report: Report, stage: Stage) -> None:
     )
 
 
-async def orphaned_commands(report: Report, stage: Stage) -> None:
+async def orphaned_commands(report: Report, testbed: Testbed) -> None:
     report.begin(
         "3. Orphaned commands",
         "The risk: commands outlive their run, and their output is glued to a later message.",
     )
-    stage.configure("[run]\ntimeout = 3")
-    await stage.start()
+    testbed.configure("[run]\ntimeout = 3")
+    await testbed.start()
 
     # A gateway's first run loads much, which on a busy machine could use up the timeout.
-    await stage.caller.say("warm-up", "warm-up", stage.model.cue("warm-up", Cue("exec", {"command": "true"})))
-    await _time_out_a_command(report, stage)
-    await _end_a_job_after_a_reset(report, stage)
+    await testbed.caller.say(
+        "warm-up", "warm-up", testbed.model.cue("warm-up", Cue("exec", {"command": "true"}))
+    )
+    await _time_out_a_command(report, testbed)
+    await _end_a_job_after_a_reset(report, testbed)
 
 
-async def _time_out_a_command(report: Report, stage: Stage) -> None:
-    build = stage.model.cue("build", command("build", f"{STUBBORN} sleep 300"), "Build it.")
-    await stage.caller.send(KEY, "build", build)
-    await until(stage.effects, "the command to start")
-    processes = working_in(stage.folder / "work")
+async def _time_out_a_command(report: Report, testbed: Testbed) -> None:
+    build = testbed.model.cue("build", command("build", f"{STUBBORN} sleep 300"), "Build it.")
+    await testbed.caller.send(KEY, "build", build)
+    await until(testbed.effects, "the command to start")
+    processes = working_in(testbed.folder / "work")
     report.say("A command hangs. One of its children has left its group, and another ignores TERM.")
 
-    status, notice = await stage.caller.wait(KEY, "build")
+    status, notice = await testbed.caller.wait(KEY, "build")
     report.quote("Notice", notice.partition(" `")[0] + " ...")
     report.check(status == "timed_out" and build in notice, "The run times out, and the user is told.")
 
-    left = await survivors(processes | working_in(stage.folder / "work"))
+    left = await survivors(processes | working_in(testbed.folder / "work"))
     report.check(bool(processes) and not left, f"Its processes end with it: {len(left)} left.")
 
 
-async def _end_a_job_after_a_reset(report: Report, stage: Stage) -> None:
-    caller = stage.caller
+async def _end_a_job_after_a_reset(report: Report, testbed: Testbed) -> None:
+    caller = testbed.caller
     job = command("export", f"{UNTIL_RELEASED}; echo $((6 * 7)) rows exported", background=True)
-    await caller.say(KEY, "export", stage.model.cue("export", job, "Export the table."))
+    await caller.say(KEY, "export", testbed.model.cue("export", job, "Export the table."))
     await caller.say(KEY, "new", "/new")
-    (stage.folder / "released").touch()
+    (testbed.folder / "released").touch()
     report.say('A background job ends after /new. Then the user says "continue".')
 
     while not (results := [said for said in await caller.history(KEY) if "42 rows" in said.text]):
@@ -133,35 +135,35 @@ async def _end_a_job_after_a_reset(report: Report, stage: Stage) -> None:
     )
 
 
-async def import_flood(report: Report, stage: Stage) -> None:
+async def import_flood(report: Report, testbed: Testbed) -> None:
     report.begin(
         "4. Import flood", "The risk: a transcript is rewritten, and thousands of duplicates follow."
     )
-    gateway = await stage.start()
+    gateway = await testbed.start()
     texts = [
         "ok" if number % 3 == 0 else f"Message {number}, in full." for number in range(IMPORTED_MESSAGES)
     ]
 
-    first = await _import(stage, texts)
+    first = await _import(testbed, texts)
     report.check(first == len(texts), f'{first:,} messages are imported. Every third one is "ok".')
 
-    await stage.stop(gateway)
-    await stage.start()
+    await testbed.stop(gateway)
+    await testbed.start()
     report.say('kill -9. Maintenance shortens the messages in the file, and two new ones say "ok".')
-    second = await _import(stage, [*(text.replace(", in full", "") for text in texts), "ok", "ok"])
+    second = await _import(testbed, [*(text.replace(", in full", "") for text in texts), "ok", "ok"])
     report.check(second == 2, f"The next import adds {second:,}.")
 
-    stored = [said.text for said in await stage.caller.history(KEY)]
+    stored = [said.text for said in await testbed.caller.history(KEY)]
     report.check(stored == [*texts, "ok", "ok"], f"History has {len(stored):,} messages, and no duplicate.")
 
 
-async def missed_reset_hook(report: Report, stage: Stage) -> None:
+async def missed_reset_hook(report: Report, testbed: Testbed) -> None:
     report.begin(
         "5. Missed reset hook", "The risk: some reset skips its hook, or gives it the wrong messages."
     )
-    caller = stage.caller
-    (stage.folder / HOLD_HOOKS).touch()
-    gateway = await stage.start()
+    caller = testbed.caller
+    (testbed.folder / HOLD_HOOKS).touch()
+    gateway = await testbed.start()
 
     await caller.say(KEY, "first", "first")
     await caller.say(KEY, "new", "/new")
@@ -172,13 +174,13 @@ async def missed_reset_hook(report: Report, stage: Stage) -> None:
     await caller.say(KEY, "fourth", "fourth")
     await caller.ask("sessions.delete", key=KEY, idempotencyKey="delete")
     report.check(
-        not stage.resets(), "/new, /reset, a reset request and a delete go through while the hook hangs."
+        not testbed.resets(), "/new, /reset, a reset request and a delete go through while the hook hangs."
     )
 
-    await stage.stop(gateway)
-    (stage.folder / HOLD_HOOKS).unlink()
-    stage.configure("[reset]\nidle = 0.5")
-    await stage.start()
+    await testbed.stop(gateway)
+    (testbed.folder / HOLD_HOOKS).unlink()
+    testbed.configure("[reset]\nidle = 0.5")
+    await testbed.start()
     await caller.say("other", "fifth", "fifth")
     report.say("kill -9 with four hooks pending. After the restart, another session falls idle.")
 
@@ -189,11 +191,11 @@ async def missed_reset_hook(report: Report, stage: Stage) -> None:
         (KEY, "deleted", ["fourth"]),
         ("other", "idle", ["fifth"]),
     ]
-    await until(lambda: any(trace["key"] == "other" for trace in stage.resets()), "the idle session's hook")
+    await until(lambda: any(trace["key"] == "other" for trace in testbed.resets()), "the idle session's hook")
     with trio.move_on_after(5):
-        await until(lambda: len(stage.resets()) >= len(expected), "the hooks")
+        await until(lambda: len(testbed.resets()) >= len(expected), "the hooks")
 
-    traces = stage.resets()
+    traces = testbed.resets()
     seen = [(trace["key"], trace["reason"], trace["said"]) for trace in traces]
     for _, reason, said in sorted(seen, key=lambda hook: [*expected, hook].index(hook)):
         report.say(f"before_reset({reason}) read: {', '.join(said)}")
@@ -205,7 +207,7 @@ async def missed_reset_hook(report: Report, stage: Stage) -> None:
     )
 
 
-FAILURES: Sequence[Callable[[Report, Stage], Awaitable[None]]] = (
+FAILURES: Sequence[Callable[[Report, Testbed], Awaitable[None]]] = (
     crash_mid_reply,
     takeover,
     orphaned_commands,
@@ -218,12 +220,12 @@ def _spoken(history: Sequence[Said]) -> list[str]:
     return [said.text for said in history if said.role != "system"]
 
 
-async def _import(stage: Stage, texts: Sequence[str]) -> int:
+async def _import(testbed: Testbed, texts: Sequence[str]) -> int:
     """Returns how many messages were added."""
-    file = stage.folder / "transcript.jsonl"
+    file = testbed.folder / "transcript.jsonl"
     write_transcript(file, texts)
 
-    done = await stage.command("import", str(file), "--session", KEY, "--json")
+    done = await testbed.command("import", str(file), "--session", KEY, "--json")
     if done.returncode:
         raise Stuck(f"the import failed. {done.stderr.decode(errors='replace')}")
     return int(json.loads(done.stdout)["added"])

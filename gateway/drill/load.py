@@ -9,11 +9,11 @@ import trio
 from attrs import Factory, define
 
 from turnkeep.actors.kernel.nurseries import background
+from turnkeep.drill.client import Rejected
 from turnkeep.drill.model import Cue
 from turnkeep.drill.plugin import EFFECTS, FOLDER_VARIABLE
 from turnkeep.drill.processes import STRAY, STUBBORN
-from turnkeep.drill.stage import PATIENCE, Stage, until
-from turnkeep.drill.wire import Rejected
+from turnkeep.drill.testbed import PATIENCE, Testbed, until
 
 # Then the user moves to a new session, so that a long soak is as fast at its end as at its start.
 BURSTS_IN_A_SESSION = 12
@@ -35,13 +35,13 @@ class Sent:
 
 @define
 class Load:
-    stage: Stage
+    testbed: Testbed
     sent: list[Sent] = Factory(list)
     resends: int = 0
     stopping: bool = False
 
     async def send(self, key: str, id: str, cue: Cue, *, via: str = "") -> Sent:
-        message = Sent(key, id, self.stage.model.cue(id, cue))
+        message = Sent(key, id, self.testbed.model.cue(id, cue))
         await self._offer(message, via)
         self.sent.append(message)
         return message
@@ -49,7 +49,7 @@ class Load:
     async def wait(self, message: Sent, *, via: str = "") -> None:
         # A gateway that has forgotten the turn refuses, and the audit counts it as lost.
         with suppress(Rejected):
-            message.outcomes.add(await self.stage.caller.wait(message.key, message.id, via=via))
+            message.outcomes.add(await self.testbed.caller.wait(message.key, message.id, via=via))
 
     async def see_progress(self) -> None:
         goal = len(self.sent) + PROGRESS_MESSAGES
@@ -77,14 +77,14 @@ class Load:
                 await self.wait(message)
 
     async def _offer(self, message: Sent, via: str = "") -> None:
-        answer = await self.stage.caller.send(message.key, message.id, message.text, via=via)
+        answer = await self.testbed.caller.send(message.key, message.id, message.text, via=via)
         message.accepted += not answer["duplicate"]
 
 
 @asynccontextmanager
-async def under_load(stage: Stage, users: int) -> AsyncIterator[Load]:
+async def under_load(testbed: Testbed, users: int) -> AsyncIterator[Load]:
     """When the block ends, users finish what they have begun."""
-    load = Load(stage)
+    load = Load(testbed)
 
     async def talk(user: int) -> None:
         await load.talk(user)

@@ -12,7 +12,7 @@ import sys
 from turnkeep.cli import main
 
 SLOW_IMPORTS = (
-    "turnkeep.cli.serving",
+    "turnkeep.cli.serve",
     "turnkeep.actors.models.openai",
     "turnkeep.storage.sqlite.store",
     "turnkeep.actors.tools.files",

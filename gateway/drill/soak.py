@@ -13,7 +13,7 @@ from turnkeep.drill.audit import audit_and_finish
 from turnkeep.drill.load import under_load
 from turnkeep.drill.processes import working_in
 from turnkeep.drill.report import Report
-from turnkeep.drill.stage import Gateway, Stage, open_stage, until
+from turnkeep.drill.testbed import Gateway, Testbed, open_testbed, until
 
 RESTARTER = (sys.executable, "-m", "turnkeep.drill.restarter")
 
@@ -34,13 +34,13 @@ async def soak(report: Report, folder: Path, kills: int) -> None:
         f"{USERS} users send messages, follow-ups and resends. The agent charges cards and runs commands.",
     )
 
-    async with open_stage(folder / "soak") as stage:
-        gateway = await stage.start(wait=False, program=RESTARTER)
+    async with open_testbed(folder / "soak") as testbed:
+        gateway = await testbed.start(wait=False, program=RESTARTER)
 
-        async with under_load(stage, USERS) as load:
+        async with under_load(testbed, USERS) as load:
             start_seconds, told_at = 0.0, trio.current_time()
             for kill in range(1, kills + 1):
-                start_seconds = await _live_and_die(stage, gateway, start_seconds)
+                start_seconds = await _live_and_die(testbed, gateway, start_seconds)
                 if trio.current_time() > told_at + PROGRESS_SECONDS:
                     told_at = trio.current_time()
                     report.progress(f"      {kill:,} of {kills:,} kills, {len(load.sent):,} messages")
@@ -55,7 +55,7 @@ async def soak(report: Report, folder: Path, kills: int) -> None:
     audit.tell(report)
 
 
-async def _live_and_die(stage: Stage, gateway: Gateway, start_seconds: float) -> float:
+async def _live_and_die(testbed: Testbed, gateway: Gateway, start_seconds: float) -> float:
     """Returns how long a start takes, as far as is known."""
     pid = int(await gateway.printed("started as"))
     started = trio.current_time()
@@ -65,11 +65,11 @@ async def _live_and_die(stage: Stage, gateway: Gateway, start_seconds: float) ->
     else:
         await gateway.ready()
         start_seconds = trio.current_time() - started
-        goal = stage.model.calls + random.randint(0, MOST_MODEL_CALLS_IN_A_LIFE)
-        await until(lambda: stage.model.calls >= goal, "the gateway to do any work")
+        goal = testbed.model.calls + random.randint(0, MOST_MODEL_CALLS_IN_A_LIFE)
+        await until(lambda: testbed.model.calls >= goal, "the gateway to do any work")
         await trio.sleep(random.uniform(0, JITTER_SECONDS))
 
-    stage.watch_processes(working_in(gateway.folder) - {gateway.process.pid, pid})
+    testbed.watch_processes(working_in(gateway.folder) - {gateway.process.pid, pid})
     gateway.url = ""
     # If it has ended by itself, no other is started, and the next read says so.
     with suppress(ProcessLookupError):

@@ -14,7 +14,7 @@ from tests.support.processes import eventually
 from tests.support.providers import Call, FakeProvider, Say
 from tests.support.scripted_mcp_server import scripted
 from turnkeep.assembly import Assembly
-from turnkeep.config.loading import load_config
+from turnkeep.config.loader import load_config
 from turnkeep.storage.memory import MemoryStore
 
 NOTES = turnkeep.McpServer(command=sys.executable, args=("-P", mcp_server.__file__))

@@ -10,7 +10,7 @@ from tests.support.gateway import Gateway
 from tests.support.providers import PROVIDERS, Call, Fail, FakeProvider, Hold, Say
 from turnkeep.assembly import Assembly
 from turnkeep.cli import model_calls
-from turnkeep.config.loading import load_config
+from turnkeep.config.loader import load_config
 
 
 def doctor(gateway):

@@ -108,5 +108,5 @@ def test_a_reader_imports_nothing_heavy(stopped):
     )
 
     heavy = {"httpx2", "mcp", "prompt_toolkit", "psycopg", "rich", "trio_websocket", "turnkeep.drill"}
-    assert "turnkeep.cli.listing" in output.decode().split()
+    assert "turnkeep.cli.lists" in output.decode().split()
     assert not heavy & set(output.decode().split())

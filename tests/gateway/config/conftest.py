@@ -3,7 +3,7 @@ import os
 import pytest
 
 from tests.support.gateway import clean_environment
-from turnkeep.config.loading import load_config
+from turnkeep.config.loader import load_config
 
 
 @pytest.fixture(autouse=True)

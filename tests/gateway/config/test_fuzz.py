@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from turnkeep.assembly import Assembly, control_settings
-from turnkeep.config.mistakes import ConfigError
+from turnkeep.config.errors import ConfigError
 from turnkeep.config.schema import Tables
 from turnkeep.config.values import duration
 

@@ -6,9 +6,9 @@ import pytest
 
 from turnkeep.drill import processes
 from turnkeep.drill.audit import Audit
+from turnkeep.drill.client import Said
 from turnkeep.drill.load import Sent
 from turnkeep.drill.model import answer_to
-from turnkeep.drill.wire import Said
 
 ANSWER = answer_to("a")
 NOTICE = 'No reply to "Do #a": it was interrupted.'

@@ -6,7 +6,7 @@ from turnkeep.drill import failures
 from turnkeep.drill.load import command
 from turnkeep.drill.processes import working_in
 from turnkeep.drill.report import Report
-from turnkeep.drill.stage import open_stage, until
+from turnkeep.drill.testbed import open_testbed, until
 
 GIVES_UP_AFTER_A_CRASH = """
 from turnkeep.actors.session import recovery, runs
@@ -55,17 +55,17 @@ async def test_a_faulty_gateway_fails_the_scene(tmp_path, monkeypatch, scene, fa
     monkeypatch.setattr(failures, "IMPORTED_MESSAGES", 30)
     report = Report(quiet=True)
 
-    async with open_stage(tmp_path / "stage") as stage:
-        await scene(report, stage)
+    async with open_testbed(tmp_path / "testbed") as testbed:
+        await scene(report, testbed)
 
     assert next(check.claim for check in report.checks if not check.passed).startswith(claim)
 
 
 async def test_nothing_is_left_to_write_in_the_folder_of_a_stage_that_has_closed(tmp_path):
-    async with open_stage(tmp_path / "stage") as stage:
-        await stage.start()
+    async with open_testbed(tmp_path / "testbed") as testbed:
+        await testbed.start()
         cue = command("begun", "trap '' TERM; touch deaf; sleep 300")
-        await stage.caller.send("chat", "m1", stage.model.cue("m1", cue))
-        await until(lambda: list(stage.folder.glob("work/*/deaf")), "the command")
+        await testbed.caller.send("chat", "m1", testbed.model.cue("m1", cue))
+        await until(lambda: list(testbed.folder.glob("work/*/deaf")), "the command")
 
     assert not working_in(tmp_path)

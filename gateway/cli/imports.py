@@ -16,9 +16,9 @@ from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.transcripts import import_sessions, import_transcript
 from turnkeep.assembly import open_for_reading
 from turnkeep.channels.terminal.escapes import one_line
-from turnkeep.cli.announcement import beside_store
+from turnkeep.cli.backend import Report, Writer, open_writer
+from turnkeep.cli.discovery import beside_store
 from turnkeep.cli.output import Failure, UsageError, counted, show, show_json, show_table, tell
-from turnkeep.cli.reaching import Report, Writer, open_writer
 from turnkeep.config.schema import Config
 from turnkeep.storage.locations import MEMORY
 from turnkeep.storage.transcripts.records import TranscriptError

@@ -17,9 +17,9 @@ import trio
 
 from turnkeep.actors.kernel.nurseries import background
 from turnkeep.drill import plugin
+from turnkeep.drill.client import Caller
 from turnkeep.drill.model import ScriptedModel
 from turnkeep.drill.processes import survivors, working_in
-from turnkeep.drill.wire import Caller
 
 PATIENCE = 60.0
 """How long the drill waits for what should take a moment."""
@@ -74,7 +74,7 @@ class Gateway:
         raise Stuck(f"the gateway is not running. {last_words}")
 
 
-class Stage:
+class Testbed:
     def __init__(self, folder: Path, nursery: trio.Nursery) -> None:
         self.folder = folder
         self.model = ScriptedModel()
@@ -198,16 +198,16 @@ class Stage:
 
 
 @asynccontextmanager
-async def open_stage(folder: Path, tables: str = "") -> AsyncIterator[Stage]:
+async def open_testbed(folder: Path, tables: str = "") -> AsyncIterator[Testbed]:
     folder.mkdir()
     async with background() as nursery:
-        stage = Stage(folder, nursery)
-        stage.configure(tables)
-        await stage.model.start(nursery)
+        testbed = Testbed(folder, nursery)
+        testbed.configure(tables)
+        await testbed.model.start(nursery)
         try:
-            yield stage
+            yield testbed
         finally:
-            await stage.kill_all()
+            await testbed.kill_all()
 
 
 async def until(condition: Callable[[], object], what: str) -> None:

@@ -13,7 +13,7 @@ from turnkeep.actors.contracts.approvals import Decision
 from turnkeep.actors.contracts.model import ModelReply, ModelRequest
 from turnkeep.actors.contracts.settings import QueueMode
 from turnkeep.assembly import Assembly, open_for_reading
-from turnkeep.cli.claiming import claimed_store, running_gateway
+from turnkeep.cli.store_lock import claimed_store, running_gateway
 from turnkeep.config.schema import Config
 
 Report = dict[str, Any]

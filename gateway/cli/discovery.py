@@ -19,8 +19,8 @@ from attrs import asdict, field, frozen
 
 from turnkeep.actors.contracts.secrets import passwords_in
 from turnkeep.actors.kernel.logs import log
-from turnkeep.config.loading import read_text
-from turnkeep.config.mistakes import ConfigError
+from turnkeep.config.errors import ConfigError
+from turnkeep.config.loader import read_text
 from turnkeep.config.schema import Config
 from turnkeep.storage.locations import sqlite_path
 

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import trio
 
-from turnkeep.cli.announcement import Announcement, announced, find_announcement, guard_kept_token
+from turnkeep.cli.discovery import Announcement, announced, find_announcement, guard_kept_token
 from turnkeep.cli.output import tell
 from turnkeep.config.schema import Config
 from turnkeep.storage.contract import Store, StoreBusy

@@ -20,11 +20,11 @@ from turnkeep.assembly import Assembly, control_settings
 from turnkeep.channels.control.server.listener import open_control
 from turnkeep.channels.control.server.sockets import CannotListen, tls_context
 from turnkeep.channels.control.settings import ControlSettings, Token
-from turnkeep.cli.announcement import TOKEN_VARIABLE, Announcement, announced, gateway_token, new_token
-from turnkeep.cli.claiming import claimed_store
+from turnkeep.cli.backend import APPROVER
+from turnkeep.cli.discovery import TOKEN_VARIABLE, Announcement, announced, gateway_token, new_token
 from turnkeep.cli.output import Failure, tell
-from turnkeep.cli.reaching import APPROVER
-from turnkeep.config.mistakes import ConfigError
+from turnkeep.cli.store_lock import claimed_store
+from turnkeep.config.errors import ConfigError
 from turnkeep.config.schema import Config
 from turnkeep.storage.locations import MEMORY
 

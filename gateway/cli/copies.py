@@ -7,7 +7,7 @@ from attrs import asdict
 
 from turnkeep.actors.contracts.secrets import passwords_in
 from turnkeep.cli.output import counted, show, show_json
-from turnkeep.config.loading import checked_store
+from turnkeep.config.loader import checked_store
 from turnkeep.config.schema import Config
 from turnkeep.storage import copies
 

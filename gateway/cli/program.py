@@ -17,7 +17,7 @@ from turnkeep.actors.contracts.secrets import Secrets, without_url_passwords
 from turnkeep.actors.kernel.nurseries import first_cause
 from turnkeep.cli.arguments import parse
 from turnkeep.cli.output import Failure, UsageError, tell
-from turnkeep.config.mistakes import ConfigError
+from turnkeep.config.errors import ConfigError
 from turnkeep.storage.contract import StoreError
 
 
@@ -42,7 +42,7 @@ def _run(arguments: Namespace, secrets: Secrets) -> int:
         return int(command(arguments))
 
     from turnkeep.cli.logs import log_to_standard_error
-    from turnkeep.config.loading import load_config
+    from turnkeep.config.loader import load_config
 
     config = load_config(vars(arguments), secrets=secrets)
     log_to_standard_error(config, arguments.command)

@@ -6,8 +6,8 @@ import pytest
 
 from turnkeep.actors.contracts.settings import Settings
 from turnkeep.assembly import Assembly, control_settings
-from turnkeep.config.loading import FILE_BYTES, load_config
-from turnkeep.config.mistakes import ConfigError
+from turnkeep.config.errors import ConfigError
+from turnkeep.config.loader import FILE_BYTES, load_config
 from turnkeep.config.schema import RunTable, Tables
 
 SAMPLE = '''store = "data/state.db"

@@ -18,9 +18,9 @@ from turnkeep.actors.kernel.nurseries import background
 from turnkeep.actors.session.slash_commands import brings_a_message, parse
 from turnkeep.assembly import open_for_reading
 from turnkeep.channels.terminal.escapes import harmless
-from turnkeep.cli import listing
+from turnkeep.cli import lists
+from turnkeep.cli.backend import Writer, open_writer
 from turnkeep.cli.output import UsageError, show, show_json, tell
-from turnkeep.cli.reaching import Writer, open_writer
 from turnkeep.config.schema import Config
 
 LOOK_SECONDS = 0.1
@@ -72,13 +72,13 @@ async def approvals(config: Config, arguments: Namespace) -> int:
         if typed is not None:
             return await _decide(config, arguments, typed, decision)
 
-    await listing.approvals(config, arguments)
+    await lists.approvals(config, arguments)
     return 0
 
 
 async def jobs(config: Config, arguments: Namespace) -> None:
     if arguments.kill is None and arguments.output is None:
-        await listing.jobs(config, arguments)
+        await lists.jobs(config, arguments)
         return
     if arguments.key is None:
         raise UsageError("Name the job's session too, as in: turnkeep jobs KEY --kill ID")
@@ -109,7 +109,7 @@ def warn_of_unused_flags(arguments: Namespace) -> None:
 
 async def _decide(config: Config, arguments: Namespace, typed: str, decision: Decision) -> int:
     async with open_for_reading(config) as runtime:
-        matches = [each for each in await listing.pending(runtime, arguments.key) if each.id == typed]
+        matches = [each for each in await lists.pending(runtime, arguments.key) if each.id == typed]
     if not matches:
         raise Refused(f"No approval {typed!r} is pending. `turnkeep approvals` lists those that are.")
 
@@ -192,7 +192,7 @@ async def _running_turn(session: Session) -> str | None:
 async def _existing_key(config: Config, arguments: Namespace) -> str:
     """A mistyped key or store must not make a new one."""
     async with open_for_reading(config) as runtime:
-        return (await listing.existing(runtime, arguments.key)).key
+        return (await lists.existing(runtime, arguments.key)).key
 
 
 async def _print_output(config: Config, key: str, job_id: str, as_json: bool) -> None:

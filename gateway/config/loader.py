@@ -11,10 +11,10 @@ from typing import Any
 from attrs import evolve
 
 from turnkeep.actors.contracts.secrets import Secrets
-from turnkeep.config.mistakes import ConfigError
+from turnkeep.config.converter import structure
+from turnkeep.config.errors import ConfigError
 from turnkeep.config.schema import Config, GatewayTable, ModelTable, Tables
 from turnkeep.config.secrets import secrets_of
-from turnkeep.config.structuring import structure
 from turnkeep.config.values import Port
 from turnkeep.storage.contract import StoreError
 from turnkeep.storage.locations import MEMORY, is_postgres, sqlite_path

@@ -10,12 +10,12 @@ from turnkeep.assembly import Assembly, open_for_reading
 from turnkeep.channels.control.settings import ControlSettings
 from turnkeep.channels.terminal.backend import ChatBackend, LocalBackend
 from turnkeep.channels.terminal.piped import piped_chat
-from turnkeep.cli.announcement import new_token
-from turnkeep.cli.claiming import claimed_store, running_gateway
+from turnkeep.cli.changes import how_to_answer, warn_of_unused_flags
+from turnkeep.cli.discovery import new_token
 from turnkeep.cli.output import tell
 from turnkeep.cli.remote import Remote, RemoteLink
-from turnkeep.cli.serving import listening
-from turnkeep.cli.writing import how_to_answer, warn_of_unused_flags
+from turnkeep.cli.serve import listening
+from turnkeep.cli.store_lock import claimed_store, running_gateway
 from turnkeep.config.schema import Config
 
 # Someone who leaves a chat wants the shell back. Open turns go on at the next start.

@@ -14,7 +14,7 @@ from turnkeep.actors.contracts.text import duration, visible
 from turnkeep.actors.session.status import SessionStatus
 from turnkeep.assembly import open_for_reading
 from turnkeep.channels.terminal.escapes import one_line
-from turnkeep.cli.announcement import find_announcement
+from turnkeep.cli.discovery import find_announcement
 from turnkeep.cli.output import age, show_json, show_table, tell
 from turnkeep.config.schema import Config
 

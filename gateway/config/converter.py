@@ -18,7 +18,7 @@ from turnkeep.actors.contracts.conversion import (
     dotted,
 )
 from turnkeep.actors.contracts.shapes import Dialect, instance_of, shape_of
-from turnkeep.config.mistakes import ConfigError, suggestion
+from turnkeep.config.errors import ConfigError, suggestion
 from turnkeep.config.values import KINDS, SHAPES
 
 T = TypeVar("T")
