@@ -7,11 +7,10 @@ from attrs import evolve
 
 from turnkeep.actors.effects.outbox import deliver
 from turnkeep.actors.effects.perform import PERFORMERS
-from turnkeep.actors.effects.session_tools import jobs
 from turnkeep.actors.harness.commands import FakeCommands
 from turnkeep.actors.kernel.actor import Actor
 from turnkeep.actors.kernel.behaviour import KeyedRequest
-from turnkeep.actors.session import hooks, intake, outbox, recovery, tool_calls, tool_loop
+from turnkeep.actors.session import hooks, intake, jobs, outbox, recovery, tool_calls, tool_loop
 from turnkeep.actors.session.codec import decode_state, from_row
 from turnkeep.actors.session.outbox import Delivery
 from turnkeep.actors.session.step import RULES
@@ -142,7 +141,11 @@ def forget_a_jobs_generation(patch):
 
 
 def leave_calls_without_results(patch):
-    patch.setattr(tool_calls, "end_all", lambda draft: [])
+    def drop_all(draft):
+        draft.state.calls = ()
+        return []
+
+    patch.setattr(tool_calls, "end_all", drop_all)
 
 
 def leave_resends_unmarked(patch):
