@@ -59,6 +59,19 @@ class Core:
         supervisor = self.writer()
         return [state for key in supervisor.active_keys() if (state := supervisor.live_state(key))]
 
+    def now(self) -> float:
+        return self.writer().host.timing.clock()
+
+    def actor_count(self) -> int:
+        return len(self.writer().slots)
+
+    def is_stopping(self) -> bool:
+        return self.writer().host.stop_by is not None
+
+    def cannot_commit(self) -> bool:
+        """Only a commit clears a store's problem, so it counts only while there is an actor to make one."""
+        return bool(self.writer().host.store_problem and self.actor_count())
+
     @contextmanager
     def observing(self, observe: Callable[[Committed], None]) -> Iterator[None]:
         """Call a function after each commit in this gateway."""
@@ -67,6 +80,16 @@ class Core:
             yield
         finally:
             self.observers.remove(observe)
+
+    @contextmanager
+    def watching_keys(self, on_change: Callable[[str], None]) -> Iterator[None]:
+        """Call a function with the key of each session that commits, here or on another gateway."""
+        self.feed.listeners.append(on_change)
+        try:
+            with self.observing(lambda committed: on_change(committed.key)):
+                yield
+        finally:
+            self.feed.listeners.remove(on_change)
 
 
 class _HasCore(Protocol):

@@ -43,19 +43,15 @@ def respond(path: str) -> Response | None:
 
     The caller adds Content-Length. The path is only ever looked up, never opened.
     """
-    found = _files().get(path.partition("?")[0])
-    if found is None:
-        return None
-
-    media_type, body = found
-    return 200, [("Content-Type", media_type), *HEADERS], body
+    return _responses().get(path.partition("?")[0])
 
 
 @cache
-def _files() -> dict[str, tuple[str, bytes]]:
+def _responses() -> dict[str, Response]:
     found = {}
     for file in files("turnkeep.channels.console").joinpath("static").iterdir():
         if media_type := MEDIA_TYPES.get(PurePosixPath(file.name).suffix):
-            found["/" if file.name == "index.html" else f"/{file.name}"] = (media_type, file.read_bytes())
+            path = "/" if file.name == "index.html" else f"/{file.name}"
+            found[path] = (200, [("Content-Type", media_type), *HEADERS], file.read_bytes())
 
     return found

@@ -2,6 +2,9 @@
 
 Cancelling a blocked write would leave half a frame on the wire. So writes only join a buffer, which one
 task empties, and frames that are ready together share a system call.
+
+trio-websocket does the handshakes, reads messages and answers pings. Outgoing frames are made here,
+because its `send_message`, `ping` and `aclose` all wait, and a request must be answerable without waiting.
 """
 
 import math

@@ -1,1 +1,1 @@
-"""For operators: logs, probes, metrics and traces."""
+"""For operators: probes, metrics and traces."""

@@ -3,8 +3,7 @@
 import json
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import get_args
 
@@ -96,8 +95,7 @@ class Metrics:
         return "".join(families)
 
     def _gauges(self, connections: int) -> list[tuple[str, str, float]]:
-        supervisor = self._core.writer()
-        now = supervisor.host.timing.clock()
+        now = self._core.now()
         states = self._core.live_states()
         turns = [turn.at for state in states for turn in state.open_turns()]
         replies = [delivery.at for state in states for delivery in state.outbox]
@@ -106,7 +104,7 @@ class Metrics:
         return [
             ("ready", "1 unless the gateway drains or cannot commit.", int(not why_not_ready(self._core))),
             ("connections", "Open control connections.", connections),
-            ("active_sessions", "Sessions with an actor.", len(supervisor.slots)),
+            ("active_sessions", "Sessions with an actor.", self._core.actor_count()),
             ("open_turns", "Turns that have not settled.", len(turns)),
             ("oldest_open_turn_seconds", "Age of the oldest of them.", now - min(turns, default=now)),
             ("queue_depth", "Turns that wait for a run.", sum(len(state.queue) for state in states)),
@@ -120,13 +118,6 @@ class Metrics:
 def happened_now(message: Message, committed: Committed) -> bool:
     """False for a message that an import or a fork copied, which keeps its own time."""
     return message.imported is None and message.at == committed.state.updated
-
-
-@contextmanager
-def measuring(core: Core) -> Iterator[Metrics]:
-    metrics = Metrics(core)
-    with core.observing(metrics.observe):
-        yield metrics
 
 
 def _labelled(label: str, counts: Mapping[str, int]) -> dict[str, float]:

@@ -11,12 +11,9 @@ NO_STORE = "The store is unavailable."
 
 def why_not_ready(core: Core) -> str:
     """What the gateway already knows to be wrong, or ""."""
-    supervisor = core.writer()
-    if supervisor.host.stop_by is not None:
+    if core.is_stopping():
         return "The gateway is stopping."
-
-    # Only a commit clears the problem, and a gateway that is not ready is sent nothing to commit.
-    return NO_STORE if supervisor.host.store_problem and supervisor.slots else ""
+    return NO_STORE if core.cannot_commit() else ""
 
 
 async def probe(core: Core) -> str:

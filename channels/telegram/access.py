@@ -1,16 +1,12 @@
 """Who may talk to the bot, and which session a chat has."""
 
-import logging
-
 import trio
 
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.channels.telegram import limits
+from turnkeep.channels.telegram import limits, log
 from turnkeep.channels.telegram.places import GENERAL_TOPIC, Place
 from turnkeep.channels.telegram.settings import TelegramSettings
 from turnkeep.channels.telegram.updates import Sender, Upgrade
-
-log = logging.getLogger("turnkeep.telegram")
 
 FORMER_CHAT = "telegram.former_chat"
 """A note under a supergroup's key: the id that it had as a group."""

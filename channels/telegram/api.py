@@ -32,7 +32,7 @@ class Unreachable(TelegramError):
 
 
 class Rejected(TelegramError):
-    """Telegram said no."""
+    """Telegram answered with an error."""
 
     def __init__(self, code: int, description: str, parameters: Mapping[str, Any]) -> None:
         super().__init__(f"Telegram answered {code}: {description}".removesuffix(": "))
@@ -78,7 +78,10 @@ class BotApi:
 
         seconds = seconds or (self._timing.transfer if files else self._timing.request)
         status, content = await self._request("POST", f"bot{self._token}/{method}", body, seconds)
-        return self._result(status, content)
+        answer = _parse(content)
+        if answer.get("ok") is not True:
+            raise self._failure(status, answer)
+        return answer.get("result")
 
     async def download(self, file_id: str) -> bytes:
         found = await self.call("getFile", {"file_id": file_id})
@@ -103,7 +106,7 @@ class BotApi:
     async def _request(self, verb: str, path: str, body: Json, seconds: float) -> tuple[int, bytes]:
         """Through a bare transport, because httpx2's client logs each URL.
 
-        A connection of its own tells a request that never left from one that a stale connection lost.
+        Each request has a new connection, so that "never sent" can be told from "sent, but unanswered".
         """
         transport = await self._transport()
 
@@ -145,12 +148,6 @@ class BotApi:
         proxies = {} if self._host in LOOPBACK or proxy_bypass(self._host) else getproxies()
         proxy = proxies.get(urlsplit(self._base_url).scheme) or proxies.get("all")
         return httpx2.create_ssl_context(), f"http://{proxy}" if proxy and "://" not in proxy else proxy
-
-    def _result(self, status: int, content: bytes) -> Any:
-        answer = _parse(content)
-        if answer.get("ok") is True:
-            return answer.get("result")
-        raise self._failure(status, answer)
 
     def _failure(self, status: int, answer: Json) -> TelegramError:
         description = self._scrub(str(answer.get("description", "")))

@@ -1,10 +1,7 @@
 """What a user can tap: an approval's buttons, and the command menu."""
 
-from typing import Literal
-
+from turnkeep.actors.contracts.approvals import Decision
 from turnkeep.channels.telegram.api import Json
-
-Decision = Literal["allow-once", "allow-always", "deny"]
 
 LABELS: dict[Decision, str] = {"allow-once": "Allow", "allow-always": "Allow until /new", "deny": "Deny"}
 OUTCOMES: dict[Decision, str] = {

@@ -1,18 +1,16 @@
 """Writes to chats, within Telegram's rate limits."""
 
-import logging
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 import trio
 
+from turnkeep.channels.telegram import log
 from turnkeep.channels.telegram.api import BotApi, Json, Rejected, TelegramError, Unreachable, Upload
 from turnkeep.channels.telegram.entities import Part, head
 from turnkeep.channels.telegram.limits import PART_UNITS, Timing
 from turnkeep.channels.telegram.places import Place
-
-log = logging.getLogger("turnkeep.telegram")
 
 RESENT = "[Sent again: you may have this already.]"
 
@@ -27,27 +25,22 @@ class Chats:
     def __init__(self, api: BotApi, timing: Timing) -> None:
         self._api = api
         self._timing = timing
-        self._rested_at: dict[int, float] = {}
-        """When each chat has its whole burst again."""
-        self._barred_until: dict[int, float] = {}
+        self._refilled_at: dict[int, float] = {}
+        """When each chat's rate limit allows a full burst again."""
+        self._blocked_until: dict[int, float] = {}
         self.can_edit = True
         """Until the server shows that it cannot."""
 
-    def rested(self, chat: int) -> bool:
+    def has_room(self, chat: int) -> bool:
         """Whether there is room for a draft, which must not make a reply wait."""
-        busy_until = max(self._rested_at.get(chat, 0.0), self._barred_until.get(chat, 0.0))
-        shared = self._rested_at.get(EVERY_CHAT, 0.0) - self._timing.any_message
+        busy_until = max(self._refilled_at.get(chat, 0.0), self._blocked_until.get(chat, 0.0))
+        shared = self._refilled_at.get(EVERY_CHAT, 0.0) - self._timing.any_message
         return max(busy_until, shared) <= trio.current_time()
 
     async def send(self, place: Place, part: Part, *, buttons: Json | None = None) -> Place | None:
         """Returns where the new message is, if the server says so."""
         extra = {"reply_markup": buttons}
-        try:
-            sent = await self._write("sendMessage", place.parameters() | extra, part)
-        except Rejected as rejection:
-            if rejection.new_chat in (None, place.chat):
-                raise
-            sent = await self._write("sendMessage", {"chat_id": rejection.new_chat} | extra, part)
+        sent = await _in_current_chat(place, lambda to: self._write("sendMessage", to | extra, part))
 
         match sent:
             case {"message_id": int(message), "chat": {"id": int(chat)}}:
@@ -58,12 +51,7 @@ class Chats:
     async def upload(self, place: Place, kind: str, file: Upload, caption: str) -> None:
         """The kind is `photo` or `document`."""
         method, extra = f"send{kind.title()}", {"caption": caption or None}
-        try:
-            await self._paced(method, place.parameters() | extra, {kind: file})
-        except Rejected as rejection:
-            if rejection.new_chat in (None, place.chat):
-                raise
-            await self._paced(method, {"chat_id": rejection.new_chat} | extra, {kind: file})
+        await _in_current_chat(place, lambda to: self._paced(method, to | extra, {kind: file}))
 
     async def edit(self, place: Place, part: Part) -> bool:
         """Whether the message now shows the part. A server may say `true` to a method that it lacks."""
@@ -82,15 +70,15 @@ class Chats:
 
     async def delete(self, place: Place) -> None:
         """Never fails."""
-        await self.courtesy("deleteMessage", {"chat_id": place.chat, "message_id": place.message})
+        await self.best_effort("deleteMessage", {"chat_id": place.chat, "message_id": place.message})
 
     async def tell(self, place: Place, text: str) -> None:
         """A short answer about a message that no session has, so no outbox keeps it. Never fails."""
-        mark, wait = "", self._timing.retry
+        label, wait = "", self._timing.retry
         with trio.move_on_after(self._timing.answer):
             while True:
                 try:
-                    await self.send(place, Part(head(mark + text, PART_UNITS)))
+                    await self.send(place, Part(head(label + text, PART_UNITS)))
                     return
                 except Rejected as rejection:
                     wait = rejection.retry_after or wait
@@ -99,7 +87,7 @@ class Chats:
                 except Unreachable:
                     pass
                 except TelegramError:
-                    mark = f"{RESENT}\n"
+                    label = f"{RESENT}\n"
 
                 await trio.sleep(wait)
                 wait *= 2
@@ -108,11 +96,11 @@ class Chats:
 
     async def show_typing(self, place: Place) -> None:
         """Never fails. Unlike a message, this needs the General topic's id."""
-        if self._barred_until.get(place.chat, 0.0) <= trio.current_time():
+        if self._blocked_until.get(place.chat, 0.0) <= trio.current_time():
             action = {"chat_id": place.chat, "message_thread_id": place.topic, "action": "typing"}
-            await self.courtesy("sendChatAction", action)
+            await self.best_effort("sendChatAction", action)
 
-    async def courtesy(self, method: str, parameters: Json) -> None:
+    async def best_effort(self, method: str, parameters: Json) -> None:
         """A request that nothing depends on. Never fails."""
         with suppress(TelegramError):
             await self._api.call(method, parameters, seconds=self._timing.courtesy)
@@ -123,7 +111,7 @@ class Chats:
         self.can_edit = False
 
     async def _write(self, method: str, parameters: Json, part: Part) -> Any:
-        """Telegram has many words for formatting that it will not take, so any refusal gets a plain try."""
+        """Telegram rejects formatting with many different errors, so any 400 is retried as plain text."""
         try:
             return await self._paced(method, parameters | part.parameters())
         except Rejected as rejection:
@@ -133,32 +121,42 @@ class Chats:
 
     async def _paced(self, method: str, parameters: Json, files: Mapping[str, Upload] | None = None) -> Any:
         chat, timing = parameters["chat_id"], self._timing
-        await self._take_turn(chat, timing.group_message if chat < 0 else timing.direct_message)
-        await self._take_turn(EVERY_CHAT, timing.any_message)
+        await self._wait_for_rate_limit(chat, timing.group_message if chat < 0 else timing.direct_message)
+        await self._wait_for_rate_limit(EVERY_CHAT, timing.any_message)
 
         try:
             return await self._api.call(method, parameters, files=files)
         except Rejected as rejection:
             if rejection.retry_after:
-                self._barred_until[chat] = trio.current_time() + rejection.retry_after
+                self._blocked_until[chat] = trio.current_time() + rejection.retry_after
             raise
 
-    async def _take_turn(self, chat: int, interval: float) -> None:
+    async def _wait_for_rate_limit(self, chat: int, interval: float) -> None:
         now = trio.current_time()
-        if len(self._rested_at) > CHATS_BEFORE_SWEEP:
-            self._rested_at = {chat: at for chat, at in self._rested_at.items() if at > now}
-            self._barred_until = {chat: at for chat, at in self._barred_until.items() if at > now}
+        if len(self._refilled_at) > CHATS_BEFORE_SWEEP:
+            self._refilled_at = {chat: at for chat, at in self._refilled_at.items() if at > now}
+            self._blocked_until = {chat: at for chat, at in self._blocked_until.items() if at > now}
 
-        if (barred := self._barred_until.get(chat, 0.0) - now) > 0:
-            raise Rejected(429, f"Too Many Requests: retry after {barred:.0f}", {"retry_after": barred})
+        if (blocked := self._blocked_until.get(chat, 0.0) - now) > 0:
+            raise Rejected(429, f"Too Many Requests: retry after {blocked:.0f}", {"retry_after": blocked})
 
-        rested_at = max(self._rested_at.get(chat, 0.0), now) + interval
-        wait = rested_at - BURST * interval - now
+        refilled_at = max(self._refilled_at.get(chat, 0.0), now) + interval
+        wait = refilled_at - BURST * interval - now
         if wait > self._timing.attempt:
             raise Rejected(429, "Too Many Requests: other replies are in line", {"retry_after": wait})
 
-        self._rested_at[chat] = rested_at
+        self._refilled_at[chat] = refilled_at
         await trio.sleep(max(wait, 0.0))
+
+
+async def _in_current_chat(place: Place, send: Callable[[Json], Awaitable[Any]]) -> Any:
+    """If the group has become a supergroup, send to its new id."""
+    try:
+        return await send(place.parameters())
+    except Rejected as rejection:
+        if rejection.new_chat in (None, place.chat):
+            raise
+        return await send({"chat_id": rejection.new_chat})
 
 
 def _unchanged(rejection: Rejected) -> bool:

@@ -30,11 +30,11 @@ NOISE = {
     *("is_disabled", "prefer_small_media", "prefer_large_media", "show_above_text"),
 }
 """At any depth: what the attachment itself says, other copies of a file, and how a client draws it."""
-STAND_INS = {"document": "animation", "location": "venue"} | {
+LEGACY_COPIES = {"document": "animation", "location": "venue"} | {
     f"forward_{name}": "forward_origin"
     for name in ("from", "from_chat", "from_message_id", "sender_name", "signature", "date")
 }
-"""Telegram repeats the second as the first, for old bots."""
+"""For old bots, Telegram copies the field that a value names to the field that its key names."""
 
 MEDIA_TYPES = {
     "photo": "image/jpeg",
@@ -75,7 +75,7 @@ class Reader:
             name: value
             for name, value in message.items()
             if name not in (*ENVELOPE, *WORDS, *REFERENCES, "entities", "caption_entities")
-            and STAND_INS.get(name) not in message
+            and LEGACY_COPIES.get(name) not in message
         }
         if not referred_to:
             for name in ("photo", "document"):

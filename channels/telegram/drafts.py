@@ -8,8 +8,8 @@ A draft is outside the outbox, so these rules keep it from breaking what the out
 - A reply claims it in the store before taking its place. From then on only that reply may delete it.
 """
 
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from weakref import WeakValueDictionary
 
 import trio
@@ -76,17 +76,16 @@ class Drafts:
         self._given_up: dict[str, str] = {}
         """For a session, the turn that gets no new draft, because one may be in the chat already."""
 
-    @asynccontextmanager
-    async def paused(self, key: str) -> AsyncIterator[None]:
-        async with self._locks.setdefault(key, trio.Lock()):
-            yield
+    def lock(self, key: str) -> trio.Lock:
+        """While it is held, nothing else touches the session's draft."""
+        return self._locks.setdefault(key, trio.Lock())
 
     async def show(self, session: Session, writing: Writing, places: Mapping[str, Place]) -> None:
         """Bring the draft up to date, if that is possible now. `places` has the turns that may get one."""
         if not self._chats.can_edit:
             return
 
-        async with self.paused(session.key):
+        async with self.lock(session.key):
             # Text that lags behind the store may be that of a message which has been delivered.
             status = await session.status()
             if status.outbox or status.seq > writing.seq:
@@ -97,18 +96,18 @@ class Drafts:
                 await self._discard(session.key, session)
 
             place = places.get(now.turn)
-            if place and self._chats.rested(place.chat) and not now.said.startswith(now.text.strip()):
+            if place and self._chats.has_room(place.chat) and not now.said.startswith(now.text.strip()):
                 with trio.move_on_after(self._timing.courtesy), suppress(TelegramError):
                     await self._update(session, now, place)
 
     async def end(self, session: Session) -> None:
         """For when all replies are out. A draft is still here if its reply was silent, or went elsewhere."""
-        async with self.paused(session.key):
+        async with self.lock(session.key):
             self._given_up.pop(session.key, None)
             await self._discard(session.key, session)
 
     async def turn_into(self, reply: Reply, part: Part, session: Session | None) -> bool:
-        """Make the draft the reply's first part, or else clear it away. Call this while `paused`."""
+        """Make the draft the reply's first part, or else clear it away. Call this with the `lock` held."""
         key = reply.session_key
         draft = self._own.get(key)
         if draft and draft.editable and session and _was_streamed(reply, draft):

@@ -85,7 +85,7 @@ def _convert(markdown: str) -> Part:
     try:
         text, found = convert(guarded, latex_escape=False)
     except Exception:
-        # A reply must not stay in the outbox because of its looks.
+        # A reply must not stay in the outbox because its formatting fails.
         return Part(markdown)
 
     entities = (

@@ -1,6 +1,5 @@
 """Takes a batch of updates into the store. When `take` returns, each is stored or has been turned down."""
 
-import logging
 from collections import defaultdict
 from contextlib import suppress
 from functools import partial
@@ -12,7 +11,8 @@ from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.contracts.limits import QUOTE_CHARACTERS
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.replies import Route
-from turnkeep.channels.telegram import limits
+from turnkeep.channels.request_order import RequestOrder
+from turnkeep.channels.telegram import limits, log
 from turnkeep.channels.telegram.access import Access
 from turnkeep.channels.telegram.api import BotApi, Json
 from turnkeep.channels.telegram.buttons import OUTCOMES, read_button
@@ -22,7 +22,7 @@ from turnkeep.channels.telegram.entities import head
 from turnkeep.channels.telegram.places import Place
 from turnkeep.channels.telegram.presence import Presence
 from turnkeep.channels.telegram.settings import TelegramSettings
-from turnkeep.channels.telegram.store_retries import Patience
+from turnkeep.channels.telegram.store_retries import StoreRetries
 from turnkeep.channels.telegram.updates import (
     MALFORMED,
     Bot,
@@ -33,8 +33,6 @@ from turnkeep.channels.telegram.updates import (
     is_bare_command,
     read_update,
 )
-
-log = logging.getLogger("turnkeep.telegram")
 
 PREVIEW_UNITS = 40
 BUTTON_ANSWER_UNITS = 200
@@ -53,7 +51,7 @@ class Intake:
     api: BotApi
     chats: Chats
     access: Access
-    patience: Patience
+    retries: StoreRetries
     presence: Presence
     nursery: trio.Nursery
     _slots: trio.CapacityLimiter = Factory(lambda: trio.CapacityLimiter(limits.CHATS_AT_ONCE))
@@ -61,24 +59,22 @@ class Intake:
     """For an address, the last message that was taken, if more of it may come."""
     _digests: dict[str, int] = Factory(dict)
     """Of the latest messages that were taken. Telegram also reports edits to what a bot cannot see."""
-    _lining_up: trio.Lock = Factory(trio.Lock)
-    _last_in_line: dict[str, trio.Event] = Factory(dict)
-    """For an address, the end of the latest work on it."""
+    _enqueue_lock: trio.Lock = Factory(trio.Lock)
+    _order: RequestOrder = Factory(RequestOrder)
 
     async def take(self, batch: list[Json]) -> None:
-        """Chats and topics go side by side, and each keeps its order, also from one batch to the next."""
+        """Chats and topics are handled concurrently. Each keeps its order, also across batches."""
         lines: defaultdict[str, list[Incoming | Press]] = defaultdict(list)
-        async with trio.open_nursery() as nursery, self._lining_up:
+        async with trio.open_nursery() as nursery, self._enqueue_lock:
             for update in filter(None, map(self._read, batch)):
                 if isinstance(update, Upgrade):
                     with suppress(Refused):
-                        await self.patience.insist(update.place, partial(self.access.remember, update))
+                        await self.retries.retry(update.place, partial(self.access.remember, update))
                 else:
                     lines[update.place.address].append(update)
 
             for address, line in lines.items():
-                earlier = self._last_in_line.get(address)
-                done = self._last_in_line[address] = trio.Event()
+                earlier, done = self._order.last(address), self._order.join(address)
                 nursery.start_soon(self._take_in_turn, line, earlier, done)
 
     def _read(self, raw: Json) -> Update | None:
@@ -93,16 +89,13 @@ class Intake:
     ) -> None:
         if earlier is not None:
             await earlier.wait()
-        answers = await self._take_line(line)
-
-        done.set()
-        if self._last_in_line[line[0].place.address] is done:
-            del self._last_in_line[line[0].place.address]
+        answers = await self._take_updates(line)
+        self._order.leave(line[0].place.address, done)
 
         for answer, messages in answers.items():
             await self.chats.tell(messages[0].place, _about(answer, messages))
 
-    async def _take_line(self, line: list[Incoming | Press]) -> Answers:
+    async def _take_updates(self, line: list[Incoming | Press]) -> Answers:
         answers: Answers = defaultdict(list)
         async with self._slots:
             for item in _bundles(line):
@@ -112,7 +105,7 @@ class Intake:
                     else:
                         await self._take_bundle(item, answers)
                 except Exception as error:
-                    # Left unconfirmed, it would come again and shut every chat out.
+                    # If it stayed unconfirmed, Telegram would send it again for ever and block every chat.
                     log.error("A Telegram update could not be taken in: %s", self.api.describe(error))
                     if not isinstance(item, Press):
                         answers["Not taken in: the bot failed to read it."] += item
@@ -127,14 +120,12 @@ class Intake:
 
         earlier = self._unfinished.get(first.place.address)
         late = earlier is not None and first.continues(earlier)
-        overheard = first.place.in_group and self.settings.require_mention
-        if overheard and not late and not any(message.addressed for message in bundle):
+        needs_mention = first.place.in_group and self.settings.require_mention
+        if needs_mention and not late and not any(message.addressed for message in bundle):
             return
 
         try:
-            home = await self.patience.insist(
-                first.place, partial(self.access.home, first.place, first.sender)
-            )
+            home = await self.retries.retry(first.place, partial(self.access.home, first.place, first.sender))
         except Refused as refusal:
             answers[f"Not taken in: {refusal}"] += bundle
             return
@@ -149,7 +140,7 @@ class Intake:
                 answers[f"I cannot read {_listed(fetched.missing)}."].append(message)
             try:
                 store = partial(self._store, message, fetched, home, held=late or first.unfinished)
-                await self.patience.insist(message.place, store)
+                await self.retries.retry(message.place, store)
             except Refused as refusal:
                 answers[f"Not taken in: {refusal}"].append(message)
 
@@ -213,7 +204,7 @@ class Intake:
             await session.resolve(button[1], button[0], by=str(press.sender), id=f"telegram:{press.id}")
 
         try:
-            await self.patience.insist(press.place, resolve)
+            await self.retries.retry(press.place, resolve)
         except Refused as refusal:
             self._answer_press(press, str(refusal), spent=not refusal.retryable)
         else:
@@ -221,10 +212,10 @@ class Intake:
 
     def _answer_press(self, press: Press, answer: str, *, spent: bool) -> None:
         toast = {"callback_query_id": press.id, "text": head(answer, BUTTON_ANSWER_UNITS)}
-        self.nursery.start_soon(self.chats.courtesy, "answerCallbackQuery", toast)
+        self.nursery.start_soon(self.chats.best_effort, "answerCallbackQuery", toast)
         if spent:
             prompt = {"chat_id": press.place.chat, "message_id": press.place.message}
-            self.nursery.start_soon(self.chats.courtesy, "editMessageReplyMarkup", prompt)
+            self.nursery.start_soon(self.chats.best_effort, "editMessageReplyMarkup", prompt)
 
 
 def _bundles(line: list[Incoming | Press]) -> list[list[Incoming] | Press]:

@@ -1,4 +1,4 @@
-"""Telegram's bounds, and the times that this channel keeps to."""
+"""Telegram's bounds, and this channel's own limits and time-outs."""
 
 from attrs import frozen
 
@@ -11,7 +11,7 @@ PHOTO_BYTES = 10 * 1024 * 1024
 
 # Ours.
 PART_UNITS = 4_000
-"""Leaves room in each message for a mark."""
+"""Leaves room in each message for the "sent again" or "still writing" label."""
 FORMATTED_CHARACTERS = 200_000
 """A longer reply goes as plain text, because formatting takes more than linear time."""
 DRAFT_CHARACTERS = 4_000
@@ -21,7 +21,7 @@ RESPONSE_BYTES = 32 * 1024 * 1024
 NESTING = 200
 """Of the JSON of a message."""
 REMEMBERED_MESSAGES = 10_000
-"""Those of which an edit that changes nothing is known for one."""
+"""For this many, an edit that changes nothing is recognised and skipped."""
 DOWNLOAD_ATTEMPTS = 3
 CHATS_AT_ONCE = 16
 REFUSALS_AT_ONCE = 100

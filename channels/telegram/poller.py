@@ -1,6 +1,5 @@
 """Long polling. Asking for the updates after one is what confirms it."""
 
-import logging
 import math
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -8,10 +7,8 @@ from typing import Any
 
 import trio
 
-from turnkeep.channels.telegram import limits, updates
+from turnkeep.channels.telegram import limits, log, updates
 from turnkeep.channels.telegram.api import BotApi, Json, Rejected, TelegramError
-
-log = logging.getLogger("turnkeep.telegram")
 
 LONGEST_BACKOFF = 15
 """In units of `Timing.retry`."""
@@ -29,7 +26,7 @@ class Poller:
         self._conflict_began = self._conflict_seen = -math.inf
         self._seen: deque[int] = deque(maxlen=REMEMBERED_UPDATES)
         """Hashes of whole updates, because an id may come again with other content."""
-        self._in_hand: dict[trio.Event, int] = {}
+        self._in_progress: dict[trio.Event, int] = {}
         """The end of each `take` that is under way, and its lowest id."""
 
     async def run(self, take: Take) -> None:
@@ -44,27 +41,27 @@ class Poller:
                 batch = await self._poll(offset, self._timing.poll)
                 if fresh := await self._gather(self._unseen(batch)):
                     done = trio.Event()
-                    self._in_hand[done] = _lowest_id(fresh)
+                    self._in_progress[done] = _lowest_id(fresh)
                     nursery.start_soon(self._hand_over, take, fresh, done)
                 else:
                     # For a server or proxy that does not hold a poll open.
                     await trio.sleep_until(began + self._timing.gather)
 
                 with trio.move_on_after(self._timing.look_ahead):
-                    for done in list(self._in_hand):
+                    for done in list(self._in_progress):
                         await done.wait()
 
                 after = (fresh or batch)[-1]["update_id"] + 1 if batch else None
-                offset = min(self._in_hand.values(), default=after)
+                offset = min(self._in_progress.values(), default=after)
 
-    async def insist(self, method: str, parameters: Json, seconds: float | None = None) -> Any:
+    async def retry(self, method: str, parameters: Json, seconds: float | None = None) -> Any:
         """Try until Telegram answers. Each problem is logged once."""
         backoff, logged = 1, ""
         while True:
             try:
                 result = await self._api.call(method, parameters, seconds=seconds)
             except TelegramError as error:
-                problem, wait = self._judge(error, backoff)
+                problem, wait = self._problem_and_wait(error, backoff)
             else:
                 if logged:
                     log.info("Telegram answers again.")
@@ -83,7 +80,7 @@ class Poller:
             "timeout": seconds,
             "allowed_updates": updates.KINDS,
         }
-        batch = await self.insist("getUpdates", parameters, seconds + self._timing.request)
+        batch = await self.retry("getUpdates", parameters, seconds + self._timing.request)
         return list(filter(_is_update, batch)) if isinstance(batch, list) else []
 
     def _unseen(self, batch: list[Json]) -> list[Json]:
@@ -104,16 +101,16 @@ class Poller:
             if not any(updates.may_go_on(update.get("message")) for update in latest):
                 break
             await trio.sleep(self._timing.gather)
-            latest = self._unseen(await self._poll(min([_lowest_id(fresh), *self._in_hand.values()]), 0))
+            latest = self._unseen(await self._poll(min([_lowest_id(fresh), *self._in_progress.values()]), 0))
             fresh = fresh + latest
         return fresh
 
     async def _hand_over(self, take: Take, batch: list[Json], done: trio.Event) -> None:
         await take(batch)
-        del self._in_hand[done]
+        del self._in_progress[done]
         done.set()
 
-    def _judge(self, error: TelegramError, backoff: int) -> tuple[str, float]:
+    def _problem_and_wait(self, error: TelegramError, backoff: int) -> tuple[str, float]:
         """What to log, and how long to wait."""
         wait = backoff * self._timing.retry
         match error:
@@ -128,7 +125,7 @@ class Poller:
         return f"{str(error).rstrip('.')}. Trying again.", wait
 
     def _conflict(self) -> str:
-        """A rival wins only some of the polls, so a success does not end a conflict. A quiet spell does."""
+        """Two pollers each win some polls, so a conflict ends after a time without a 409."""
         now = trio.current_time()
         if now - self._conflict_seen > self._timing.conflict:
             self._conflict_began = now

@@ -1,6 +1,5 @@
 """Shows that a session is at work: the typing indicator, then a draft."""
 
-import logging
 import math
 from contextlib import suppress
 
@@ -11,14 +10,12 @@ from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.api.session import Session
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.replies import Route
-from turnkeep.channels.telegram import limits
+from turnkeep.channels.telegram import limits, log
 from turnkeep.channels.telegram.chats import Chats
 from turnkeep.channels.telegram.drafts import Drafts, Writing
 from turnkeep.channels.telegram.places import Place
 from turnkeep.channels.telegram.updates import Bot
 from turnkeep.storage.contract import StoreError
-
-log = logging.getLogger("turnkeep.telegram")
 
 
 @define

@@ -1,6 +1,5 @@
 """Tells a store that is down, which is worth waiting for, from one session that is stuck."""
 
-import logging
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -8,23 +7,22 @@ import trio
 
 from turnkeep.actors.api.session import Session
 from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.channels.telegram import log
 from turnkeep.channels.telegram.limits import Timing
 from turnkeep.channels.telegram.places import Place
 from turnkeep.storage.contract import StoreError
 
-log = logging.getLogger("turnkeep.telegram")
-
 Result = TypeVar("Result")
 
 
-class Patience:
+class StoreRetries:
     def __init__(self, probe: Session, timing: Timing) -> None:
         self._probe = probe
         self._timing = timing
         self._stuck_at: dict[str, float] = {}
 
-    async def insist(self, place: Place, operation: Callable[[], Awaitable[Result]]) -> Result:
-        """Wait out the store, however long: Telegram keeps what is not confirmed.
+    async def retry(self, place: Place, operation: Callable[[], Awaitable[Result]]) -> Result:
+        """Retry for as long as the store is down, since Telegram keeps updates that are not confirmed.
 
         Raises `Refused` if the fault is one session's, so that the other chats can go on.
         """

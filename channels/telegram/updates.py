@@ -1,20 +1,17 @@
 """Reads Telegram's updates. Nothing here does I/O."""
 
-import logging
 import re
 
 from attrs import evolve, frozen
 
 from turnkeep.actors.session import slash_commands
-from turnkeep.channels.telegram import limits
+from turnkeep.channels.telegram import limits, log
 from turnkeep.channels.telegram.api import Json
 from turnkeep.channels.telegram.buttons import MENU
 from turnkeep.channels.telegram.contents import WORDS, Attached, Reader
 from turnkeep.channels.telegram.entities import units
 from turnkeep.channels.telegram.places import Place
 from turnkeep.storage.depth import nests_deeper
-
-log = logging.getLogger("turnkeep.telegram")
 
 KINDS = ["message", "edited_message", "callback_query"]
 MALFORMED = (AttributeError, KeyError, OSError, OverflowError, TypeError, ValueError)
@@ -189,7 +186,7 @@ def _with_contents(empty: Incoming, message: Json, bot: Bot) -> Incoming | None:
     digest = hash((words, details, *reader.files))
     mentioned = _mentions(message, f"{words}\n{details}", bot)
 
-    # A mark also keeps someone else's "/new", or an old one, from being carried out.
+    # The label also keeps someone else's "/new", or an old one, from being carried out.
     if "forward_origin" in message or empty.edited:
         text, commanded = _joined(EDITED if empty.edited else "[Forwarded]", words), False
     elif (own := _text_for_session(words, bot)) is not None:

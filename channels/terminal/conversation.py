@@ -1,25 +1,52 @@
-"""One chat's hold on its session: what it has shown, and which turns are open."""
+"""One chat with a session, in this process or in a gateway: what it has shown, and which turns are open."""
 
 import os
+from collections.abc import Callable
+from typing import Protocol
 
 import trio
 
+from turnkeep.actors.api.session import Session
 from turnkeep.actors.api.watcher import Event
 from turnkeep.actors.contracts.messages import Entry, Message
 from turnkeep.actors.contracts.refusal import Refused
-from turnkeep.channels.terminal.backend import ChatBackend
 from turnkeep.channels.terminal.narration import Narrator, Screen
 
 RECENT_MESSAGES = 20
 QUIT = ("/quit", "/exit")
 
 # An approval can expire, or be answered elsewhere, without a message.
-LOOK_SECONDS = 1.0
+POLL_SECONDS = 1.0
+
+
+class ChatBackend(Protocol):
+    @property
+    def session(self) -> Session:
+        """For reading."""
+
+    async def send(self, text: str, id: str) -> None:
+        """Return once the message is stored, or raise `Refused`."""
+
+    async def follow(self, after: int, receive: Callable[[Event], None]) -> None:
+        """Pass on each entry past a `seq`, once and in order, and streamed text, until cancelled."""
+
+
+class LocalBackend:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+
+    async def send(self, text: str, id: str) -> None:
+        await self.session.send(text, id=id)
+
+    async def follow(self, after: int, receive: Callable[[Event], None]) -> None:
+        async with self.session.watch(after=after) as events:
+            async for event in events:
+                receive(event)
 
 
 class Conversation:
     def __init__(self, backend: ChatBackend, screen: Screen) -> None:
-        self.troubled = False
+        self.had_failure = False
         """A message from here was refused, or got a notice in place of a reply."""
         self._backend = backend
         self._screen = screen
@@ -32,7 +59,7 @@ class Conversation:
     def busy(self) -> bool:
         return bool(self._narrator.open_turns)
 
-    async def recall(self, screen: Screen) -> None:
+    async def show_recent(self, screen: Screen) -> None:
         """Show the latest messages, and learn what is still open."""
         before = await self._backend.session.status()
         messages = (await self._backend.session.history(limit=RECENT_MESSAGES)).messages
@@ -56,10 +83,10 @@ class Conversation:
             await self._backend.send(text, id)
         except Refused as refusal:
             self._own.discard(id)
-            self.troubled = True
+            self.had_failure = True
             self._screen.note(f"Not sent: {refusal}", "trouble")
 
-    async def rest(self) -> bool:
+    async def wait_for_turns(self) -> bool:
         """Wait until every turn has been shown to its end, and return True, or until one needs approval."""
         while True:
             moved = self._moved = trio.Event()
@@ -68,14 +95,14 @@ class Conversation:
             if status.seq <= self._cursor and (held_up or not status.turns):
                 return not status.approvals
 
-            with trio.move_on_after(LOOK_SECONDS):
+            with trio.move_on_after(POLL_SECONDS):
                 await moved.wait()
 
     def _receive(self, event: Event) -> None:
         self._narrator.tell(event)
         if isinstance(event, Message) and self._own.intersection(event.settles):
             self._own.difference_update(event.settles)
-            self.troubled |= event.status != "answered"
+            self.had_failure |= event.status != "answered"
 
         if isinstance(event, Entry):
             self._cursor = event.seq

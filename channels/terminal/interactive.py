@@ -23,8 +23,7 @@ from rich.text import Text
 
 from turnkeep.actors.kernel.nurseries import background
 from turnkeep.actors.session.slash_commands import COMMANDS
-from turnkeep.channels.terminal.backend import ChatBackend
-from turnkeep.channels.terminal.conversation import QUIT, Conversation
+from turnkeep.channels.terminal.conversation import QUIT, ChatBackend, Conversation
 from turnkeep.channels.terminal.escapes import harmless
 from turnkeep.channels.terminal.narration import Kind
 from turnkeep.channels.terminal.screen import draw_note, draw_reply, finished_part
@@ -100,7 +99,7 @@ async def interactive_chat(backend: ChatBackend, greeting: str) -> None:
     screen = LiveScreen(prompt.app.invalidate)
     conversation = Conversation(backend, screen)
     screen.note(f"{greeting}\n{HELP}", "detail")
-    await conversation.recall(screen)
+    await conversation.show_recent(screen)
 
     # The proxy prints above the prompt, also for the log and for plugins.
     with (
@@ -196,7 +195,7 @@ async def _run_prompt(prompt: PromptSession[str], screen: LiveScreen, submit: Ca
         try:
             await ended.wait()
         finally:
-            # The thread may not have a loop yet, so ask until it has heard.
+            # The thread may not have a loop yet, so repeat the request until it has ended.
             while not ended.is_set():
                 if loop := app.loop:
                     with suppress(RuntimeError):
@@ -206,7 +205,7 @@ async def _run_prompt(prompt: PromptSession[str], screen: LiveScreen, submit: Ca
 
 
 async def _relay_signals(submit: Callable[[str], None]) -> None:
-    """So that a signal, too, gives the terminal back and costs no attempt."""
+    """A signal ends the chat in the usual way, so the terminal is restored and no run counts as crashed."""
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
         async for number in signals:
             submit(INTERRUPT if number == signal.SIGINT else QUIT[0])

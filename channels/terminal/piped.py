@@ -11,8 +11,7 @@ import trio
 from turnkeep.actors.contracts.limits import TEXT_CHARACTERS
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.kernel.nurseries import background
-from turnkeep.channels.terminal.backend import ChatBackend
-from turnkeep.channels.terminal.conversation import QUIT, Conversation
+from turnkeep.channels.terminal.conversation import QUIT, ChatBackend, Conversation
 from turnkeep.channels.terminal.escapes import harmless
 from turnkeep.channels.terminal.narration import Kind
 
@@ -50,7 +49,7 @@ class PlainScreen:
 async def piped_chat(backend: ChatBackend) -> bool:
     """Each line waits for the reply to the last. Returns whether every message was answered."""
     conversation = Conversation(backend, PlainScreen(sys.stdout, echo=False))
-    await conversation.recall(PlainScreen(sys.stderr, echo=True))
+    await conversation.show_recent(PlainScreen(sys.stderr, echo=True))
 
     async with background() as nursery:
         nursery.start_soon(conversation.follow)
@@ -58,11 +57,11 @@ async def piped_chat(backend: ChatBackend) -> bool:
             if line.lower() in QUIT:
                 break
             if line.lower() not in AT_ONCE:
-                await conversation.rest()
+                await conversation.wait_for_turns()
             await conversation.send(line)
 
-        finished = await conversation.rest()
-    return finished and not conversation.troubled
+        finished = await conversation.wait_for_turns()
+    return finished and not conversation.had_failure
 
 
 async def _lines(descriptor: int) -> AsyncIterator[str]:

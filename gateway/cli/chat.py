@@ -8,7 +8,7 @@ from turnkeep.actors.api.core import core_of
 from turnkeep.actors.kernel.nurseries import background
 from turnkeep.assembly import Assembly, open_for_reading
 from turnkeep.channels.control.settings import ControlSettings
-from turnkeep.channels.terminal.backend import ChatBackend, LocalBackend
+from turnkeep.channels.terminal.conversation import ChatBackend, LocalBackend
 from turnkeep.channels.terminal.piped import piped_chat
 from turnkeep.cli.changes import how_to_answer, warn_of_unused_flags
 from turnkeep.cli.discovery import new_token

@@ -29,7 +29,7 @@ FIRST_PAUSE = 0.05
 LONGEST_PAUSE = 2.0
 
 # What a gateway says while it drains, has lost its store, or is sent too much.
-PASSING_CODES = (frames.CODES["unavailable"], frames.RATE_LIMITED)
+TRANSIENT_CODES = (frames.CODES["unavailable"], frames.RATE_LIMITED)
 
 
 class Backoff:
@@ -44,7 +44,7 @@ class Backoff:
         self._deadline = math.inf
 
     async def pause(self) -> bool:
-        """False if it has run out."""
+        """False, without a pause, once the time for retries is over."""
         self._deadline = min(self._deadline, trio.current_time() + self._seconds)
         if trio.current_time() >= self._deadline:
             return False
@@ -52,10 +52,6 @@ class Backoff:
         await trio.sleep(self._pause * random.uniform(0.5, 1.0))
         self._pause = min(2 * self._pause, LONGEST_PAUSE)
         return True
-
-
-def unreachable(address: Address, error: Lost) -> Refused:
-    return Refused(f"Cannot reach the gateway at {address.url}: {error}.", "unavailable")
 
 
 @define(eq=False)
@@ -93,11 +89,11 @@ class Caller:
         if isinstance(request, Change) and request.idempotency_key is None:
             request = evolve(request, idempotency_key=os.urandom(12).hex())
 
-        patience = Backoff(self._patience)
+        backoff = Backoff(self._patience)
         while True:
             response = await self._exchange(request, on_progress)
-            passing = not response.get("ok") and response["error"]["code"] in PASSING_CODES
-            if not (passing and await patience.pause()):
+            transient = not response.get("ok") and response["error"]["code"] in TRANSIENT_CODES
+            if not (transient and await backoff.pause()):
                 return result_of(response, request)
 
     async def _exchange(
@@ -136,7 +132,7 @@ class Caller:
         return frame
 
     async def _stay_connected(self, started: Callable[[], None]) -> None:
-        patience = Backoff(self._patience)
+        backoff = Backoff(self._patience)
         first = True
         while True:
             try:
@@ -145,17 +141,17 @@ class Caller:
                     if first:
                         first = False
                         started()
-                    patience.renew()
+                    backoff.renew()
                     await self._use(connection)
             except (Lost, Refused) as error:
-                refusal = unreachable(self._address, error) if isinstance(error, Lost) else error
+                refusal = self._address.refusal(error)
                 if first:
                     raise refusal from None
-                if isinstance(error, Refused) or not await patience.pause():
+                if isinstance(error, Refused) or not await backoff.pause():
                     self._fail_all(refusal)
                     self._wanted = trio.Event()
                     await self._wanted.wait()
-                    patience.renew()
+                    backoff.renew()
 
     async def _use(self, connection: ClientConnection) -> None:
         for pending in self._pending.values():

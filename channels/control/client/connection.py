@@ -41,6 +41,11 @@ class Address:
     token: str = field(repr=False)
     tls: ssl.SSLContext | None = None
 
+    def refusal(self, error: Lost | Refused) -> Refused:
+        if isinstance(error, Refused):
+            return error
+        return Refused(f"Cannot reach the gateway at {self.url}: {error}.", "unavailable")
+
 
 class ClientConnection:
     hello: Hello
@@ -124,7 +129,7 @@ async def open_connection(address: Address) -> AsyncIterator[ClientConnection]:
 async def _upgrade(pipe: Pipe, url: str, nursery: trio.Nursery) -> WebSocketConnection:
     parts, stream = urlsplit(url), cast(trio.SocketStream, pipe)
     with trio.CancelScope() as scope:
-        # Or the library would go on waiting for the answer.
+        # trio-websocket keeps waiting for the upgrade after the peer has hung up.
         pipe.on_hang_up = scope.cancel
         return await wrap_client_stream(
             nursery, stream, parts.netloc, parts.path or "/", max_message_size=LARGEST_FRAME
@@ -151,18 +156,14 @@ async def _dial(address: Address, deadline: float) -> trio.abc.Stream:
             stream = await trio.open_ssl_over_tcp_stream(
                 parts.hostname, port, ssl_context=address.tls, https_compatible=True
             )
-            await _shake_hands(stream)
+            try:
+                await stream.do_handshake()
+            except BaseException:
+                await trio.aclose_forcefully(stream)
+                raise
             return stream
     except (OSError, trio.BrokenResourceError, trio.TooSlowError) as error:
         cause = error.__cause__ or error
         if isinstance(cause, ssl.SSLCertVerificationError):
             raise Refused(f"The certificate of {address.url} is not trusted: {cause}", "forbidden") from None
         raise Lost(str(cause) or "it took too long") from None
-
-
-async def _shake_hands(stream: "trio.SSLStream[trio.SocketStream]") -> None:
-    try:
-        await stream.do_handshake()
-    except BaseException:
-        await trio.aclose_forcefully(stream)
-        raise

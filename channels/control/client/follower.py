@@ -3,7 +3,7 @@
 import trio
 
 from turnkeep.actors.contracts.refusal import Refused
-from turnkeep.channels.control.client.caller import Backoff, unreachable
+from turnkeep.channels.control.client.caller import Backoff
 from turnkeep.channels.control.client.connection import (
     Address,
     ClientConnection,
@@ -27,7 +27,7 @@ class Follower:
         self._address = address
         self._key = key
         self._after = after
-        self._patience = Backoff(patience)
+        self._backoff = Backoff(patience)
         self._failure: Refused | None = None
         self._sending, self._receiving = trio.open_memory_channel[Followed](0)
 
@@ -51,17 +51,16 @@ class Follower:
             while self._failure is None:
                 try:
                     async with open_connection(self._address) as connection:
-                        self._after = (
-                            await connection.ask(SessionsSubscribe(key=self._key, after=self._after))
-                        ).cursor
-                        self._patience.renew()
+                        subscribe = SessionsSubscribe(key=self._key, after=self._after)
+                        self._after = (await connection.ask(subscribe)).cursor
+                        self._backoff.renew()
                         if not started:
                             started, self.cursor = True, self._after
                             task_status.started()
                         await self._pass_on(connection)
                 except (Lost, Refused) as error:
-                    refusal = unreachable(self._address, error) if isinstance(error, Lost) else error
-                    if not (refusal.retryable and await self._patience.pause()):
+                    refusal = self._address.refusal(error)
+                    if not (refusal.retryable and await self._backoff.pause()):
                         self._failure = refusal
 
         if not started:
@@ -72,7 +71,7 @@ class Follower:
             group = [await _next(connection)]
             first = group[0]
             if isinstance(first, SessionEntry):
-                # An entry and the endings of its turns count together, so that a cut loses neither.
+                # An entry and the endings of its turns count together, so a disconnect loses neither.
                 settled = first.entry.settles if isinstance(first.entry, Message) else []
                 group += [await _next(connection) for _ in settled]
                 self._after = first.cursor

@@ -1,4 +1,4 @@
-"""What the server says without being asked."""
+"""The events that the server sends."""
 
 from typing import Literal, get_args
 

@@ -11,14 +11,15 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
 
 import attrs
 
+from turnkeep.actors.contracts.conversion import Shape
+from turnkeep.actors.contracts.shapes import Dialect, shape_of
 from turnkeep.channels.control.protocol.events import EVENTS
 from turnkeep.channels.control.protocol.frames import Failure
 from turnkeep.channels.control.protocol.methods import METHODS, PROTOCOL, Change
-from turnkeep.channels.control.protocol.wire import TWINS, Json, always_written, wire_name, wire_shape
+from turnkeep.channels.control.protocol.wire import ALIASES, Json, always_written, wire_name, wire_shape
 from turnkeep.channels.control.settings import ControlLimits
 
 MARKER = "<!-- What follows is written by: python -m turnkeep.channels.control.protocol.reference docs -->\n"
@@ -43,13 +44,11 @@ def schema() -> Json:
 
     id = {"type": ["string", "integer"]}
     frames = [
-        *(_frame("req", id=id, method={"const": name}, params=_link(f"{name}.params")) for name in METHODS),
+        *(_frame("req", id=id, method={"const": name}, params=_ref(f"{name}.params")) for name in METHODS),
         _frame("res", id=id, ok={"const": True}, payload={"type": "object"}),
-        _frame(
-            "res", id={"type": ["string", "integer", "null"]}, ok={"const": False}, error=_link("Failure")
-        ),
+        _frame("res", id={"type": ["string", "integer", "null"]}, ok={"const": False}, error=_ref("Failure")),
         *(
-            _frame("event", event={"const": name}, seq={"type": "integer"}, payload=_link(f"{name}.event"))
+            _frame("event", event={"const": name}, seq={"type": "integer"}, payload=_ref(f"{name}.event"))
             for name in EVENTS
         ),
     ]
@@ -66,20 +65,20 @@ def _frame(kind: str, **members: Json) -> Json:
     return {"type": "object", "properties": properties, "required": [n for n in properties if n != "params"]}
 
 
-def _link(name: str) -> Json:
+def _ref(name: str) -> Json:
     return {"$ref": f"#/$defs/{name}"}
 
 
 def _object(record: type) -> Json:
     properties, required, either = {}, [], []
     for field in attrs.fields(record):
-        name, note = wire_name(field.name), _notes(record).get(field.name)
+        name, note = wire_name(field.name), _field_docs(record).get(field.name)
         properties[name] = wire_shape(field.type).schema | ({"description": note} if note else {})
-        if name in TWINS:
-            properties[TWINS[name]] = properties[name] | {"description": f"The same as `{name}`."}
+        if name in ALIASES:
+            properties[ALIASES[name]] = properties[name] | {"description": f"The same as `{name}`."}
 
-        if always_written(field) and name in TWINS:
-            either.append({"anyOf": [{"required": [name]}, {"required": [TWINS[name]]}]})
+        if always_written(field) and name in ALIASES:
+            either.append({"anyOf": [{"required": [name]}, {"required": [ALIASES[name]]}]})
         elif always_written(field):
             required.append(name)
 
@@ -90,7 +89,7 @@ def _object(record: type) -> Json:
 def _sections() -> Iterator[str]:
     yield "## Limits\n\nEach can be set under `[gateway.limits]`."
     rows = [
-        f"| `{field.name}` | {field.default:,.0f} | {_notes(ControlLimits)[field.name]} |"
+        f"| `{field.name}` | {field.default:,.0f} | {_field_docs(ControlLimits)[field.name]} |"
         for field in attrs.fields(ControlLimits)
     ]
     yield "\n".join(["| Setting | Default | |", "|---|---|---|", *rows])
@@ -120,7 +119,7 @@ def _table(record: type) -> Iterator[str]:
             name = wire_name(field.name) + ("" if always_written(field) else "?")
             shown = isinstance(field.default, str | int) and field.default and not always_written(field)
             default = f"Default: `{json.dumps(field.default)}`. " if shown else ""
-            note = default + _notes(record).get(field.name, "")
+            note = default + _field_docs(record).get(field.name, "")
             rows.append(f"| `{name}` | {_words(wire_shape(field.type).schema)} | {note.strip()} |")
 
     if rows:
@@ -145,22 +144,13 @@ def _records() -> list[type]:
     """Every record that a method, a result or an event refers to."""
     found: set[type] = set()
 
-    def visit(hint: Any) -> None:
-        if get_origin(hint) is None and attrs.has(hint):
-            found.add(hint)
-            inner = [field.type for field in attrs.fields(hint)]
-        else:
-            inner = [] if get_origin(hint) is Literal else list(get_args(hint))
-        for each in inner:
-            visit(each)
+    def collect(record: type, shape: Shape) -> Shape:
+        found.add(record)
+        return shape
 
-    for root in (
-        Failure,
-        *METHODS.values(),
-        *(method.result for method in METHODS.values()),
-        *EVENTS.values(),
-    ):
-        visit(root)
+    results = [method.result for method in METHODS.values()]
+    for root in (Failure, *METHODS.values(), *results, *EVENTS.values()):
+        shape_of(root, Dialect(record=collect))
     return sorted(found - {*METHODS.values(), *EVENTS.values()}, key=lambda record: record.__name__)
 
 
@@ -169,7 +159,7 @@ def _about(record: type) -> str:
 
 
 @cache
-def _notes(record: type) -> dict[str, str]:
+def _field_docs(record: type) -> dict[str, str]:
     """The docstrings of a record's fields, which only its source has."""
     notes: dict[str, str] = {}
     for owner in filter(attrs.has, record.__mro__):

@@ -20,7 +20,7 @@ from turnkeep.actors.contracts.shapes import JSON_SHAPES, UNSPOKEN_NONE, Dialect
 Record = TypeVar("Record")
 Json = dict[str, Any]
 
-TWINS = {"sessionKey": "key", "turnId": "runId"}
+ALIASES = {"sessionKey": "key", "turnId": "runId"}
 """Either name is read, and both are written."""
 
 LARGEST_INTEGER = 2**53
@@ -69,16 +69,16 @@ def _record(record_class: type, shape: Shape) -> Shape:
     fields = attrs.fields(record_class)
     names = {wire_name(field.name): field.name for field in fields}
     optional = {wire_name(field.name) for field in fields if not always_written(field)}
-    twins = [(names[name], twin) for name, twin in TWINS.items() if name in names]
+    aliases = [(names[name], alias) for name, alias in ALIASES.items() if name in names]
 
     def rename(sent: Json) -> Json:
         given = {}
         for name, value in sent.items():
             if name in names and (value is not None or name not in optional):
                 given[names[name]] = value
-        for name, twin in twins:
-            if name not in given and sent.get(twin) is not None:
-                given[name] = sent[twin]
+        for name, alias in aliases:
+            if name not in given and sent.get(alias) is not None:
+                given[name] = sent[alias]
         return given
 
     # A union finds its member by the tag, which is quicker than trying each.
@@ -97,7 +97,7 @@ def _is_number(value: Any) -> bool:
 
 
 def _is_integer(value: Any) -> bool:
-    return type(value) in (int, float) and abs(value) <= LARGEST_INTEGER and value % 1 == 0
+    return _is_number(value) and value % 1 == 0
 
 
 _DIALECT = Dialect(
@@ -122,13 +122,13 @@ def _writer(record_class: type) -> Callable[[object], Json]:
         for field in attrs.fields(record_class)
     }
     write: Callable[[Any], Json] = make_dict_unstructure_fn(record_class, _writers, **overrides)
-    twins = [(name, TWINS[name]) for name in map(wire_name, overrides) if name in TWINS]
+    aliases = [(name, ALIASES[name]) for name in map(wire_name, overrides) if name in ALIASES]
 
-    def write_with_twins(record: object) -> Json:
+    def write_with_aliases(record: object) -> Json:
         fields = write(record)
-        for name, twin in twins:
+        for name, alias in aliases:
             if name in fields:
-                fields[twin] = fields[name]
+                fields[alias] = fields[name]
         return fields
 
-    return write_with_twins if twins else write
+    return write_with_aliases if aliases else write

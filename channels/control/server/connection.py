@@ -7,12 +7,9 @@ import time
 from contextlib import suppress
 
 import trio
-from attrs import Factory, define
 from trio_websocket import ConnectionClosed, WebSocketConnection, wrap_server_stream
 from wsproto.frame_protocol import CloseReason
 
-from turnkeep.actors.api.core import core_of
-from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.kernel.logs import log
 from turnkeep.actors.kernel.nurseries import background
@@ -23,23 +20,13 @@ from turnkeep.channels.control.protocol.wire import from_json
 from turnkeep.channels.control.server import access
 from turnkeep.channels.control.server.dispatch import Dispatcher, method_of, params_of
 from turnkeep.channels.control.server.outlet import Outlet
-from turnkeep.channels.control.server.peer import Peer
-from turnkeep.channels.control.server.request_order import RequestOrder
+from turnkeep.channels.control.server.peer import Peer, Shared
 from turnkeep.channels.control.server.subscriptions import Subscriptions
-from turnkeep.channels.control.settings import ControlSettings, Token
+from turnkeep.channels.control.settings import Token
+from turnkeep.channels.request_order import RequestOrder
 
 HANDSHAKE_BYTES = 256 * 1024
 SILENT_PINGS = 3
-
-
-@define(eq=False)
-class Shared:
-    """What the connections of one server have in common."""
-
-    runtime: Runtime
-    settings: ControlSettings
-    stopping: trio.Event = Factory(trio.Event)
-    resolved: dict[str, str] = Factory(dict)
 
 
 async def serve_websocket(shared: Shared, stream: trio.abc.Stream, head: bytes, deadline: float) -> None:
@@ -105,19 +92,12 @@ class ServerConnection:
         return token
 
     async def serve(self, token: Token) -> None:
-        runtime, order = self._shared.runtime, RequestOrder()
+        shared, order = self._shared, RequestOrder()
         async with background() as nursery:
             subscriptions = Subscriptions(
-                core_of(runtime), self._outlet, order, nursery, self._limits.subscriptions
+                shared.core, self._outlet, order, nursery, self._limits.subscriptions
             )
-            peer = Peer(
-                token=token,
-                limits=self._limits,
-                outlet=self._outlet,
-                subscriptions=subscriptions,
-                resolved=self._shared.resolved,
-                runtime=runtime,
-            )
+            peer = Peer(shared, token, self._outlet, subscriptions)
             nursery.start_soon(self._keep_alive)
             nursery.start_soon(self._close_when_stopping, subscriptions, nursery.cancel_scope)
 
@@ -159,7 +139,7 @@ class ServerConnection:
             del frame
 
     async def _keep_alive(self) -> None:
-        """Counts pings and not time, which also passes while this process stands still."""
+        """Counts missed pings and not seconds, so that a pause of this process drops no client."""
         silent = 0
         while True:
             heard_at = self._pipe.heard_at

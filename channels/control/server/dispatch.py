@@ -1,23 +1,63 @@
 """Takes one connection's requests, and answers each from a task of its own."""
 
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal
 
 import trio
 
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.kernel.logs import describe, log_fault
-from turnkeep.channels.control.protocol import frames
+from turnkeep.channels.control.protocol import frames, methods
 from turnkeep.channels.control.protocol.frames import Failure, RequestId
 from turnkeep.channels.control.protocol.methods import METHODS, Connect, Method
 from turnkeep.channels.control.protocol.wire import Json, from_json
 from turnkeep.channels.control.server import access
-from turnkeep.channels.control.server.handlers.table import HANDLERS
+from turnkeep.channels.control.server.handlers import chat, history, sessions, work
 from turnkeep.channels.control.server.peer import Peer
-from turnkeep.channels.control.server.request_order import RequestOrder
+from turnkeep.channels.request_order import RequestOrder
 from turnkeep.storage.contract import StoreUnavailable
 
 READS_AT_ONCE = 8
 OPEN_FRAMES = 4
+
+Handler = Callable[[Peer, Any], Awaitable[object]]
+
+# Every request starts after the `ordered` ones that were sent to its session before it.
+# A `read` may have a large answer, so only a few run at once. A `slow` one holds up nothing.
+Pace = Literal["ordered", "read", "slow"]
+
+HANDLERS: dict[type[methods.Method[Any]], tuple[Handler, Pace]] = {
+    methods.Health: (sessions.health, "slow"),
+    methods.ChatSend: (chat.send, "ordered"),
+    methods.ChatAbort: (chat.abort, "ordered"),
+    methods.ChatHistory: (history.history, "read"),
+    methods.ChatInject: (chat.inject, "ordered"),
+    methods.ChatAttachment: (history.attachment, "read"),
+    methods.TurnsWait: (chat.wait, "slow"),
+    methods.TurnsList: (chat.list_turns, "read"),
+    methods.TurnsTimeline: (chat.timeline, "read"),
+    methods.SessionsSubscribe: (sessions.subscribe, "ordered"),
+    methods.SessionsUnsubscribe: (sessions.unsubscribe, "ordered"),
+    methods.SessionsList: (sessions.list_sessions, "read"),
+    methods.SessionsStatus: (sessions.status, "read"),
+    methods.SessionsSearch: (sessions.search, "read"),
+    methods.SessionsReset: (sessions.reset, "ordered"),
+    methods.SessionsCompact: (sessions.compact, "slow"),
+    methods.SessionsFork: (sessions.fork, "slow"),
+    methods.SessionsDelete: (sessions.delete, "ordered"),
+    methods.SessionsLog: (history.log, "read"),
+    methods.SessionsImport: (sessions.import_session, "slow"),
+    methods.StateGet: (sessions.get_state, "read"),
+    methods.StateSet: (sessions.set_state, "ordered"),
+    methods.ApprovalsList: (work.list_approvals, "read"),
+    methods.ApprovalsResolve: (work.resolve, "ordered"),
+    methods.JobsList: (work.list_jobs, "read"),
+    methods.JobsOutput: (work.job_output, "read"),
+    methods.JobsKill: (work.kill_job, "ordered"),
+    methods.SchedulesAdd: (work.add_schedule, "ordered"),
+    methods.SchedulesList: (work.list_schedules, "read"),
+    methods.SchedulesRemove: (work.remove_schedule, "ordered"),
+}
 
 
 def method_of(fields: Json) -> type[Method[Any]]:
@@ -45,7 +85,7 @@ class Dispatcher:
         self._credited_at = trio.current_time()
 
     def take(self, frame: str | bytes) -> None:
-        """Never waits, so that a request's place in its lane is its place on the wire."""
+        """Never waits, so that requests are queued in the order in which they arrived."""
         id: RequestId = None
         try:
             fields = frames.parse(frame)

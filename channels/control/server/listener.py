@@ -15,14 +15,15 @@ from turnkeep.actors.kernel.nurseries import background
 from turnkeep.channels.console.files import respond
 from turnkeep.channels.control.pipe import BROKEN, LINGER_SECONDS, linger
 from turnkeep.channels.control.server import access, sockets
-from turnkeep.channels.control.server.connection import Shared, serve_websocket
+from turnkeep.channels.control.server.connection import serve_websocket
 from turnkeep.channels.control.server.http import Head, Page, plain, read_head, send_page, upgrade_problem
+from turnkeep.channels.control.server.peer import Shared
 from turnkeep.channels.control.settings import ControlSettings
 from turnkeep.channels.observability import metrics
 from turnkeep.channels.observability.probes import probe
 
 ACCEPT_RETRY_SECONDS = 0.1
-GOODBYE_SECONDS = 3 * LINGER_SECONDS
+SHUTDOWN_SECONDS = 3 * LINGER_SECONDS
 
 # Past the limit there is still room to answer probes, and to say why others are turned away.
 SPARE_CONNECTIONS = 256
@@ -36,7 +37,7 @@ class Control:
 
 @asynccontextmanager
 async def open_control(runtime: Runtime, settings: ControlSettings) -> AsyncIterator[Control]:
-    """Serve until the block ends, then say goodbye to each client. Raises `CannotListen`.
+    """Serve until the block ends, then send each client `shutdown`. Raises `CannotListen`.
 
     To let clients see runs finish, drain the runtime inside the block.
     """
@@ -49,7 +50,9 @@ async def open_control(runtime: Runtime, settings: ControlSettings) -> AsyncIter
     with ExitStack() as stack:
         for listener in listeners:
             stack.callback(listener.socket.close)
-        server = _Server(Shared(runtime, settings), stack.enter_context(metrics.measuring(core)), tls)
+        measures = metrics.Metrics(core)
+        stack.enter_context(core.observing(measures.observe))
+        server = _Server(Shared(runtime, core, settings), measures, tls)
 
         async with background() as connections:
             async with background() as accepting:
@@ -58,14 +61,14 @@ async def open_control(runtime: Runtime, settings: ControlSettings) -> AsyncIter
                 yield Control(sockets.url_of(settings, listeners[0]), sockets.port_of(listeners[0]))
 
             stack.close()
-            await server.say_goodbye()
+            await server.close_clients()
 
 
 class _Server:
     def __init__(self, shared: Shared, measures: metrics.Metrics, tls: ssl.SSLContext | None) -> None:
         self._shared = shared
         self._settings = shared.settings
-        self._core = core_of(shared.runtime)
+        self._core = shared.core
         self._metrics = measures
         self._tls = tls
         self._sockets = 0
@@ -86,9 +89,9 @@ class _Server:
                 self._sockets += 1
                 nursery.start_soon(self._guard, stream)
 
-    async def say_goodbye(self) -> None:
+    async def close_clients(self) -> None:
         self._shared.stopping.set()
-        with trio.move_on_after(GOODBYE_SECONDS):
+        with trio.move_on_after(SHUTDOWN_SECONDS):
             for gone in list(self._clients):
                 await gone.wait()
 

@@ -2,35 +2,44 @@
 
 from collections.abc import AsyncIterator
 
-from attrs import define
+import trio
+from attrs import Factory, frozen
 
-from turnkeep.actors.api.core import Core, core_of
+from turnkeep.actors.api.core import Core
 from turnkeep.actors.api.runtime import Hit, Runtime
 from turnkeep.actors.api.session import Session
 from turnkeep.actors.session.status import SessionStatus
 from turnkeep.channels.control.server import access
 from turnkeep.channels.control.server.outlet import Outlet
 from turnkeep.channels.control.server.subscriptions import Subscriptions
-from turnkeep.channels.control.settings import ControlLimits, Token
+from turnkeep.channels.control.settings import ControlSettings, Token
 
 SCANNED_AT_ONCE = 200
 
 
-@define(kw_only=True, eq=False)
+@frozen(eq=False)
+class Shared:
+    """What the connections of one server have in common."""
+
+    runtime: Runtime
+    core: Core
+    settings: ControlSettings
+    stopping: trio.Event = Factory(trio.Event)
+    resolved: dict[str, str] = Factory(dict)
+    """The sessions of the latest approvals that were resolved without a key."""
+
+
 class Peer:
     """Handlers reach sessions only through this, so none can forget the token's prefix."""
 
-    token: Token
-    limits: ControlLimits
-    outlet: Outlet
-    subscriptions: Subscriptions
-    resolved: dict[str, str]
-    """The sessions of the latest approvals that were resolved without a key. Connections share it."""
-    _runtime: Runtime
-
-    @property
-    def core(self) -> Core:
-        return core_of(self._runtime)
+    def __init__(self, shared: Shared, token: Token, outlet: Outlet, subscriptions: Subscriptions) -> None:
+        self.token = token
+        self.outlet = outlet
+        self.subscriptions = subscriptions
+        self.core = shared.core
+        self.limits = shared.settings.limits
+        self.resolved = shared.resolved
+        self._runtime = shared.runtime
 
     def session(self, key: str) -> Session:
         access.check_key(self.token, key)

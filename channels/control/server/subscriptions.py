@@ -1,7 +1,6 @@
 """One connection's subscriptions. Each is a task that goes no faster than the client reads."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import islice
 
 import trio
@@ -14,12 +13,11 @@ from turnkeep.actors.contracts.limits import STORE_RETRY_SECONDS
 from turnkeep.actors.contracts.messages import Entry
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.streams import Delta, ToolOutput
-from turnkeep.actors.effects.scope import Committed
 from turnkeep.actors.session.status import status_of
 from turnkeep.channels.control.protocol import events, records
 from turnkeep.channels.control.server import views
 from turnkeep.channels.control.server.outlet import Outlet
-from turnkeep.channels.control.server.request_order import RequestOrder
+from turnkeep.channels.request_order import RequestOrder
 from turnkeep.storage.contract import StoreUnavailable
 
 LIST_SECONDS = 0.1
@@ -34,7 +32,7 @@ class Subscription:
     cursor: int = 0
     turns: set[str] = Factory(set)
     """Those that this connection sent, and has not seen settle."""
-    retold: set[str] = Factory(set)
+    endings_resent: set[str] = Factory(set)
     """Those that had settled before `start`, and whose ends were sent because they were sent again."""
     scope: trio.CancelScope = Factory(trio.CancelScope)
 
@@ -61,7 +59,7 @@ class Subscriptions:
         self._make_room()
         subscription = self._sessions[session.key] = Subscription(asked_for)
         try:
-            await self._nursery.start(self._pump, session, after, subscription)
+            await self._nursery.start(self._send_events, session, after, subscription)
         except BaseException:
             del self._sessions[session.key]
             raise
@@ -70,7 +68,7 @@ class Subscriptions:
     def follow_list(self, prefix: str) -> None:
         if self._list is None:
             self._list = trio.CancelScope()
-            self._nursery.start_soon(self._pump_list, prefix, self._list)
+            self._nursery.start_soon(self._send_list_changes, prefix, self._list)
 
     def leave(self, key: str | None) -> None:
         if key is None and self._list:
@@ -104,7 +102,7 @@ class Subscriptions:
                 return self.leave(key)
         raise Refused(f"This connection has {self._most:,} subscriptions. End some, or open another.", "busy")
 
-    async def _pump(
+    async def _send_events(
         self,
         session: Session,
         after: int | None,
@@ -145,16 +143,16 @@ class Subscriptions:
                     for turn in entry.settles:
                         emit(views.ending(key, turn, entry))
 
-    async def _pump_list(self, prefix: str, scope: trio.CancelScope) -> None:
+    async def _send_list_changes(self, prefix: str, scope: trio.CancelScope) -> None:
         changed: dict[str, None] = {}
         waiting = trio.lowlevel.ParkingLot()
 
-        def note(key: str) -> None:
+        def on_change(key: str) -> None:
             if key.startswith(prefix):
                 changed[key] = None
                 waiting.unpark()
 
-        with scope, changes(self._core, note):
+        with scope, self._core.watching_keys(on_change):
             while True:
                 if not changed:
                     await waiting.park()
@@ -175,18 +173,3 @@ class Subscriptions:
         else:
             await trio.lowlevel.checkpoint_if_cancelled()
             self._outlet.emit(events.SessionsChanged(sessions=rows))
-
-
-@contextmanager
-def changes(core: Core, note: Callable[[str], None]) -> Iterator[None]:
-    """Call `note` with the key of each session that commits, here or on another gateway."""
-
-    def observe(committed: Committed) -> None:
-        note(committed.key)
-
-    core.feed.listeners.append(note)
-    try:
-        with core.observing(observe):
-            yield
-    finally:
-        core.feed.listeners.remove(note)

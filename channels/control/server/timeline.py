@@ -41,7 +41,7 @@ async def read_timeline(core: Core, key: str, turn_id: str) -> Timeline:
             walk.step_back(entry)
         last = after
 
-    spans = sorted([*reversed(walk.spans), *_going_on(state, turn_id)], key=lambda span: span.started)
+    spans = sorted([*reversed(walk.spans), *_open_spans(state, turn_id)], key=lambda span: span.started)
     status = settlement[1] if settlement else None
     return Timeline(turn_id=turn_id, spans=spans, status=status, truncated=not walk.done and last > floor)
 
@@ -115,7 +115,7 @@ def _spans_of_note(note: Noted) -> Iterator[Span]:
         )
 
 
-def _going_on(state: State, turn_id: str) -> Iterator[Span]:
+def _open_spans(state: State, turn_id: str) -> Iterator[Span]:
     run = state.run
     if run and any(turn.id == turn_id for turn in run.turns):
         for call in state.calls:

@@ -1,8 +1,8 @@
 """The runtime's records as the protocol shows them."""
 
-from typing import Any
+from typing import Any, TypeVar
 
-from attrs import asdict, evolve
+from attrs import AttrsInstance, asdict, evolve, fields
 
 from turnkeep.actors.contracts import entries
 from turnkeep.actors.contracts.messages import Block, Entry, File, Image, Message, Text, Thinking, ToolCall
@@ -12,30 +12,21 @@ from turnkeep.channels.control.protocol import events, records, results
 INLINE_BYTES = 256 * 1024
 MESSAGE_OVERHEAD = 300
 
+Record = TypeVar("Record", bound=AttrsInstance)
+
+
+def copied(source: object, record_class: type[Record], **given: Any) -> Record:
+    """A record whose other fields are the source's attributes of the same names."""
+    for field in fields(record_class):
+        if field.name not in given:
+            given[field.name] = getattr(source, field.name)
+    return record_class(**given)
+
 
 def message(source: Message) -> records.Message:
-    return records.Message(
-        seq=source.seq,
-        generation=source.generation,
-        at=source.at,
-        role=source.role,
-        text=source.text,
-        content=[_block(block) for block in source.content],
-        turn_id=source.turn,
-        run=source.run,
-        started=source.started,
-        hidden=source.hidden,
-        sender=source.sender,
-        quote=source.quote,
-        label=source.label,
-        model=source.model,
-        usage=source.usage,
-        call_id=source.call_id,
-        tool=source.tool,
-        error=source.error,
-        settles=list(source.settles),
-        status=source.status,
-        earlier=source.earlier,
+    content, settles = [_block(block) for block in source.content], list(source.settles)
+    return copied(
+        source, records.Message, kind="message", content=content, turn_id=source.turn, settles=settles
     )
 
 
@@ -124,19 +115,13 @@ def ending(key: str, turn_id: str, settling: records.Message) -> events.Chat:
 
 
 def row(status: SessionStatus) -> records.SessionRow:
-    return records.SessionRow(
-        key=status.key,
-        generation=status.generation,
-        seq=status.seq,
-        updated=status.updated,
-        activity=status.activity,
+    return copied(
+        status,
+        records.SessionRow,
         open_turns=len(status.turns),
         running_jobs=len(status.jobs),
         pending_approvals=len(status.approvals),
-        outbox=status.outbox,
         undeliverable_count=len(status.undeliverable),
-        deleted=status.deleted,
-        parent=status.parent,
     )
 
 
@@ -148,8 +133,7 @@ def session_status(status: SessionStatus) -> results.SessionStatus:
         approvals=approvals(status),
         schedules=schedules(status),
         undeliverable=[
-            records.Undeliverable(seq=lost.seq, channel=lost.route.channel, at=lost.at, reason=lost.reason)
-            for lost in status.undeliverable
+            copied(lost, records.Undeliverable, channel=lost.route.channel) for lost in status.undeliverable
         ],
         outbox_problem=status.outbox_problem,
         pending_hooks=status.pending_hooks,
@@ -157,37 +141,16 @@ def session_status(status: SessionStatus) -> results.SessionStatus:
 
 
 def open_turns(status: SessionStatus) -> list[records.OpenTurn]:
-    return [
-        records.OpenTurn(
-            key=status.key, turn_id=turn.id, text=turn.text, at=turn.at, running=turn.running, why=turn.why
-        )
-        for turn in status.turns
-    ]
+    return [copied(turn, records.OpenTurn, key=status.key, turn_id=turn.id) for turn in status.turns]
 
 
 def approvals(status: SessionStatus) -> list[records.Approval]:
-    return [
-        records.Approval(
-            id=call.id, key=call.session_key, tool=call.tool, arguments=call.arguments, expires=call.expires
-        )
-        for call in status.approvals
-    ]
+    return [copied(call, records.Approval, key=call.session_key) for call in status.approvals]
 
 
 def schedules(status: SessionStatus) -> list[records.Schedule]:
-    return [records.Schedule(key=status.key, **asdict(schedule)) for schedule in status.schedules]
+    return [copied(schedule, records.Schedule, key=status.key) for schedule in status.schedules]
 
 
 def job(key: str, info: JobInfo) -> records.Job:
-    return records.Job(
-        id=info.id,
-        key=key,
-        kind=info.kind,
-        task=info.task,
-        status=info.status,
-        started=info.started,
-        ends=info.ends,
-        turn_id=info.origin.turn,
-        request=info.origin.request,
-        child=info.child,
-    )
+    return copied(info, records.Job, key=key, turn_id=info.origin.turn, request=info.origin.request)

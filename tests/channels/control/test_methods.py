@@ -10,7 +10,7 @@ from websockets.sync.client import connect
 from tests.support.control import SCHEMA, TOKEN, bare, serving
 from turnkeep.channels.control.protocol import reference
 from turnkeep.channels.control.protocol.methods import METHODS, Connect
-from turnkeep.channels.control.server.handlers.table import HANDLERS
+from turnkeep.channels.control.server.dispatch import HANDLERS
 
 DOCS = Path(__file__).parents[3] / "docs"
 

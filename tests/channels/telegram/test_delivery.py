@@ -149,4 +149,4 @@ async def test_messages_keep_to_the_rate_limits(autojump_clock, chats, seconds, 
         await paced.send(Place(chat), Part("text"))
 
     assert most - 3 <= max(sum(start <= at <= start + seconds for at in times) for start in times) <= most
-    assert not paced.rested(chats[-1])
+    assert not paced.has_room(chats[-1])

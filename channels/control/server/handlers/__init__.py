@@ -1,1 +1,1 @@
-"""What each method does."""
+"""What each method does. `dispatch.HANDLERS` lists them."""

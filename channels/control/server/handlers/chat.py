@@ -1,17 +1,27 @@
 """`chat.*` and `turns.*`."""
 
+import base64
+import mimetypes
+
+import trio
+
 from turnkeep.actors.api.turn import Outcome, Turn
-from turnkeep.channels.control.protocol import methods, results
+from turnkeep.actors.contracts import checks, limits
+from turnkeep.actors.contracts.messages import File, Image
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.channels.control.protocol import methods, records, results
 from turnkeep.channels.control.server import views
-from turnkeep.channels.control.server.attachments import to_block
 from turnkeep.channels.control.server.peer import Peer
 from turnkeep.channels.control.server.subscriptions import Subscription
 from turnkeep.channels.control.server.timeline import read_timeline
 
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+CHECKED_AT_ONCE = 256 * 1024
+
 
 async def send(peer: Peer, request: methods.ChatSend) -> results.Sent:
     session = peer.session(request.key)
-    attachments = [await to_block(attachment) for attachment in request.attachments]
+    attachments = [await _to_block(attachment) for attachment in request.attachments]
     subscription = None
     if request.subscribe:
         subscription = await peer.subscriptions.follow(session, None, asked_for=False)
@@ -24,11 +34,11 @@ async def send(peer: Peer, request: methods.ChatSend) -> results.Sent:
         queue=request.queue_mode,
     )
     if subscription:
-        await _see_to_its_end(peer, turn, subscription)
+        await _ensure_ending(peer, turn, subscription)
     return results.Sent(key=session.key, turn_id=turn.id, duplicate=turn.duplicate)
 
 
-async def _see_to_its_end(peer: Peer, turn: Turn, subscription: Subscription) -> None:
+async def _ensure_ending(peer: Peer, turn: Turn, subscription: Subscription) -> None:
     """A turn that is sent again may have settled before this subscription began."""
     key = turn.session_key
     settlement = await peer.core.journal.settlement(key, turn.id) if turn.duplicate else None
@@ -36,9 +46,9 @@ async def _see_to_its_end(peer: Peer, turn: Turn, subscription: Subscription) ->
         subscription.turns.add(turn.id)
         return
 
-    missed = settlement[0] <= subscription.start and turn.id not in subscription.retold
+    missed = settlement[0] <= subscription.start and turn.id not in subscription.endings_resent
     if missed and (message := (await turn.wait()).message):
-        subscription.retold.add(turn.id)
+        subscription.endings_resent.add(turn.id)
         peer.subscriptions.emit_after_answer(key, views.ending(key, turn.id, views.message(message)))
 
 
@@ -59,9 +69,7 @@ async def wait(peer: Peer, request: methods.TurnsWait) -> results.Settled:
 
 def settled(turn_id: str, outcome: Outcome) -> results.Settled:
     seq = outcome.message.seq if outcome.message else 0
-    return results.Settled(
-        turn_id=turn_id, status=outcome.status, text=outcome.text, seq=seq, full_text=outcome.full_text
-    )
+    return views.copied(outcome, results.Settled, turn_id=turn_id, seq=seq)
 
 
 async def list_turns(peer: Peer, request: methods.TurnsList) -> results.Turns:
@@ -72,3 +80,35 @@ async def list_turns(peer: Peer, request: methods.TurnsList) -> results.Turns:
 async def timeline(peer: Peer, request: methods.TurnsTimeline) -> results.Timeline:
     turn = peer.session(request.key).turn(request.turn_id)
     return await read_timeline(peer.core, turn.session_key, turn.id)
+
+
+async def _to_block(attachment: records.Attachment) -> Image | File:
+    data = attachment.content or attachment.data
+    if not data:
+        raise Refused("An attachment has no data. Put it in `content`, as base64.")
+
+    name = checks.text(attachment.file_name or attachment.name, "A file's name", limits.NAME_CHARACTERS)
+    media_type = attachment.mime_type or attachment.media_type
+    if data.startswith("data:"):
+        heading, _, data = data.partition(",")
+        media_type = media_type or heading.removeprefix("data:")
+
+    media_type = checks.text(media_type, "A file's type", limits.NAME_CHARACTERS).partition(";")[0]
+    media_type = media_type.strip().lower() or mimetypes.guess_type(name)[0] or "application/octet-stream"
+    data = await _clean_base64(data)
+    return Image(media_type, data) if media_type in IMAGE_TYPES else File(name or "file", media_type, data)
+
+
+async def _clean_base64(data: str) -> str:
+    """Line breaks and missing padding are repaired here, since providers refuse both."""
+    data = data.replace("\n", "").replace("\r", "")
+    data += "=" * (-len(data) % 4)
+    try:
+        if data.find("=", 0, -2) >= 0:
+            raise ValueError
+        for start in range(0, len(data), CHECKED_AT_ONCE):
+            base64.b64decode(data[start : start + CHECKED_AT_ONCE], validate=True)
+            await trio.lowlevel.checkpoint()
+    except ValueError:
+        raise Refused("An attachment's `content` is not base64.") from None
+    return data

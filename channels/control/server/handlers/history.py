@@ -15,29 +15,20 @@ READ_AT_ONCE = 50
 
 
 async def history(peer: Peer, request: methods.ChatHistory) -> results.History:
-    key, journal = peer.session(request.key).key, peer.core.journal
-    state = await peer.core.state(key)
-    first, last = await journal.span(key, state, request.generation)
-    last = last if request.before is None else min(last, request.before - 1)
-
-    found, has_more = await _page(peer, _backwards(journal, key, first, last, Message), request.limit)
-    return results.History(
-        key=key,
-        messages=[entry for entry in reversed(found) if isinstance(entry, records.Message)],
-        generation=request.generation or state.generation,
-        has_more=has_more,
-        cursor=state.seq,
-    )
+    key = peer.session(request.key).key
+    page = await log(peer, views.copied(request, methods.SessionsLog, after=None), only=Message)
+    messages = [entry for entry in page.entries if isinstance(entry, records.Message)]
+    return views.copied(page, results.History, key=key, messages=messages)
 
 
-async def log(peer: Peer, request: methods.SessionsLog) -> results.Log:
+async def log(peer: Peer, request: methods.SessionsLog, only: type[Entry] | None = None) -> results.Log:
     key, journal = peer.session(request.key).key, peer.core.journal
     state = await peer.core.state(key)
     first, last = await journal.span(key, state, request.generation)
     last = last if request.before is None else min(last, request.before - 1)
 
     if request.after is None:
-        found, has_more = await _page(peer, _backwards(journal, key, first, last, None), request.limit)
+        found, has_more = await _page(peer, _backwards(journal, key, first, last, only), request.limit)
         found.reverse()
     else:
         first = max(first, request.after + 1)

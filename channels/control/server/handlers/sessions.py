@@ -1,9 +1,15 @@
 """`sessions.*`, `state.*` and `health`."""
 
+import math
+import os
+
+import trio
+from attrs import asdict
+
 from turnkeep.actors.contracts import checks
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.session.draft import derive_id
-from turnkeep.channels.control.protocol import methods, records, results
+from turnkeep.channels.control.protocol import events, methods, records, results
 from turnkeep.channels.control.server import views
 from turnkeep.channels.control.server.handlers.chat import settled
 from turnkeep.channels.control.server.handlers.history import page_size
@@ -11,6 +17,8 @@ from turnkeep.channels.control.server.peer import Peer
 from turnkeep.channels.observability.probes import why_not_ready
 
 DONE = results.Done(ok=True)
+
+PROGRESS_SECONDS = 0.1
 
 
 async def health(peer: Peer, request: methods.Health) -> results.Done:
@@ -90,6 +98,27 @@ async def fork(peer: Peer, request: methods.SessionsFork) -> results.Forked:
 async def delete(peer: Peer, request: methods.SessionsDelete) -> results.Done:
     await peer.session(request.key).delete(id=request.idempotency_key)
     return DONE
+
+
+async def import_session(peer: Peer, request: methods.SessionsImport) -> results.Imported:
+    from turnkeep.actors.transcripts.importer import Progress, import_transcript
+
+    session = peer.session(request.key)
+    if not os.path.isabs(request.path) or not request.path.isprintable():
+        raise Refused("`path` must be an absolute path on the gateway's machine.")
+
+    told_at = -math.inf
+
+    def tell(progress: Progress) -> None:
+        nonlocal told_at
+        if trio.current_time() - told_at >= PROGRESS_SECONDS or progress.done == progress.total:
+            told_at = trio.current_time()
+            peer.outlet.emit(events.ImportProgress(**asdict(progress)))
+
+    report = await import_transcript(
+        session, request.path, force=request.force, dry_run=request.dry_run, progress=tell
+    )
+    return results.Imported(**asdict(report))
 
 
 async def get_state(peer: Peer, request: methods.StateGet) -> results.Value:

@@ -1,4 +1,4 @@
-"""Keeps one connection's requests to one session in the order in which they were sent."""
+"""Keeps the requests for one key, such as a session or a chat, in the order in which they arrived."""
 
 from collections import deque
 
@@ -6,7 +6,7 @@ import trio
 
 
 class RequestOrder:
-    """A place in a queue is an event, which is set once its request has been answered."""
+    """Each key has a queue. A place in it is an event, which is set once its request is done."""
 
     def __init__(self) -> None:
         self._queues: dict[str | None, deque[trio.Event]] = {}
