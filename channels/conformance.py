@@ -15,7 +15,7 @@ from attrs import Factory, define
 from turnkeep.actors.api.agent import make_agent
 from turnkeep.actors.api.channel import Channel
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.actors.api.startup import start_runtime
+from turnkeep.actors.api.startup import start_core
 from turnkeep.actors.contracts.messages import Text
 from turnkeep.actors.contracts.model import ModelReply, ModelRequest
 from turnkeep.actors.contracts.replies import Reply
@@ -94,15 +94,15 @@ class _Gateway:
         with trio.fail_after(PATIENCE_SECONDS):
             async with (
                 open_commands(output_folder=self.folder / "output", secrets=secrets) as commands,
-                start_runtime(
+                start_core(
                     self.store,
                     lambda key: agent,
                     commands=commands,
                     secrets=secrets,
                     channels=[_Tapped(channel.name, channel, self)],
-                ) as runtime,
+                ) as core,
             ):
-                yield runtime
+                yield Runtime(core)
 
 
 async def _until(condition: Callable[[], Awaitable[bool]]) -> None:

@@ -9,8 +9,9 @@ from attrs import evolve
 
 from turnkeep.actors.api.agent import known_names
 from turnkeep.actors.api.channel import Channel
+from turnkeep.actors.api.core import Core
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.actors.api.startup import read_only_runtime, start_runtime
+from turnkeep.actors.api.startup import read_only_core, start_core
 from turnkeep.actors.contracts.agent import Agent
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.tool import Tool
@@ -69,12 +70,12 @@ class Assembly:
             yield commands
 
     @asynccontextmanager
-    async def start(self, store: Store) -> AsyncIterator[Runtime]:
+    async def start(self, store: Store) -> AsyncIterator[Core]:
         """Leaving the block drains. Cancelling it stops at once, which the next start counts as a crash."""
         config, tables = self._config, self._config.tables
         async with (
             self.open_tools() as commands,
-            start_runtime(
+            start_core(
                 store,
                 self.agent_for,
                 commands=commands,
@@ -83,15 +84,21 @@ class Assembly:
                 max_model_calls=tables.gateway.max_model_calls,
                 drain=tables.gateway.drain,
                 resume=self._serving,
-                without_models=config.stand_in is not None,
-            ) as runtime,
-            self._tracing(runtime),
+                without_models=config.without_models,
+            ) as core,
+            self._tracing(Runtime(core)),
         ):
-            yield runtime
+            yield core
 
 
 @asynccontextmanager
 async def open_for_reading(config: Config) -> AsyncIterator[Runtime]:
+    async with open_read_only_core(config) as core:
+        yield Runtime(core)
+
+
+@asynccontextmanager
+async def open_read_only_core(config: Config) -> AsyncIterator[Core]:
     """It works beside a gateway and without one, and needs no key, plugin or server."""
 
     def no_agent(key: str) -> NoReturn:
@@ -101,7 +108,7 @@ async def open_for_reading(config: Config) -> AsyncIterator[Runtime]:
         open_store(config.store, read_only=True) as store,
         open_commands(output_folder=config.workspace / OUTPUT_FOLDER, secrets=config.secrets) as commands,
     ):
-        yield read_only_runtime(store, no_agent, commands=commands)
+        yield read_only_core(store, no_agent, commands=commands)
 
 
 def control_settings(config: Config, token: str) -> ControlSettings:

@@ -14,7 +14,7 @@ from attrs import evolve
 from turnkeep.actors.api.agent import DEFAULT_BUILTINS, known_names, make_agent
 from turnkeep.actors.api.channel import Channel
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.actors.api.startup import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE, start_runtime
+from turnkeep.actors.api.startup import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE, start_core
 from turnkeep.actors.contracts.model import Model
 from turnkeep.actors.contracts.secrets import Secrets, passwords_in
 from turnkeep.actors.contracts.settings import Settings
@@ -86,7 +86,7 @@ async def open_runtime(
         ):
             agent = evolve(agent, changing_tools=mcp_tools)
             warn_of_too_many_tools(agent)
-            async with start_runtime(
+            async with start_core(
                 opened,
                 lambda key: agent,
                 commands=commands,
@@ -94,8 +94,8 @@ async def open_runtime(
                 channels=channels,
                 max_model_calls=max_model_calls,
                 drain=drain,
-            ) as runtime:
-                yield runtime
+            ) as core:
+                yield Runtime(core)
 
 
 @contextmanager

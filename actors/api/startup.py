@@ -33,7 +33,7 @@ DRAIN_SECONDS = 5.0
 
 
 @asynccontextmanager
-async def start_runtime(
+async def start_core(
     store: Store,
     agent_for: Callable[[str], Agent],
     *,
@@ -45,7 +45,7 @@ async def start_runtime(
     resume: bool = True,
     without_models: bool = False,
     timing: Timing | None = None,
-) -> AsyncIterator[Runtime]:
+) -> AsyncIterator[Core]:
     """Leaving the block drains. Cancelling it stops at once, which the next start counts as a crash.
 
     Without `resume`, only the sessions that are asked for wake, and channels deliver but do not serve.
@@ -83,26 +83,24 @@ async def start_runtime(
 
     async with background() as nursery:
         supervisor = Supervisor(host, nursery)
-        runtime = Runtime(
-            Core(
-                journal=services.journal,
-                feed=services.feed,
-                commands=commands,
-                secrets=secrets,
-                agent_for=agent_for,
-                supervisor=supervisor,
-                health=services.health,
-                observers=services.observers,
-                poll=topology.stale_after,
-            )
+        core = Core(
+            journal=services.journal,
+            feed=services.feed,
+            commands=commands,
+            secrets=secrets,
+            agent_for=agent_for,
+            supervisor=supervisor,
+            health=services.health,
+            observers=services.observers,
+            poll=topology.stale_after,
         )
         supervisor.start(resume=resume)
 
         try:
             async with background() as inbound:
                 for channel in channels if resume else ():
-                    inbound.start_soon(_keep_serving, channel, runtime, secrets)
-                yield runtime
+                    inbound.start_soon(_keep_serving, channel, Runtime(core), secrets)
+                yield core
         except BaseException:
             drain = 0.0
             raise
@@ -113,9 +111,9 @@ async def start_runtime(
                 services.feed.close()
 
 
-def read_only_runtime(store: Store, agent_for: Callable[[str], Agent], *, commands: Commands) -> Runtime:
+def read_only_core(store: Store, agent_for: Callable[[str], Agent], *, commands: Commands) -> Core:
     """Reads, waits and watches by polling, and refuses every change."""
-    core = Core(
+    return Core(
         journal=Journal(store),
         feed=Feed(),
         commands=commands,
@@ -123,7 +121,6 @@ def read_only_runtime(store: Store, agent_for: Callable[[str], Agent], *, comman
         agent_for=agent_for,
         poll=0.1,
     )
-    return Runtime(core)
 
 
 async def _keep_serving(channel: Channel, runtime: Runtime, secrets: Secrets) -> None:

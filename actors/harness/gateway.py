@@ -7,7 +7,7 @@ import trio.testing
 
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.actors.api.startup import DRAIN_SECONDS, start_runtime
+from turnkeep.actors.api.startup import DRAIN_SECONDS, start_core
 from turnkeep.actors.contracts.agent import Agent
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.streams import Passing
@@ -122,7 +122,7 @@ class Gateway:
                 agents[world.agent] = watched_agent(world.agent, process)
             return agents[world.agent]
 
-        async with start_runtime(
+        async with start_core(
             cast(Store, store),
             agent_for,
             commands=cast(Commands, WatchedCommands(world.commands, process)),
@@ -131,11 +131,12 @@ class Gateway:
             max_model_calls=world.max_model_calls,
             drain=0.0,
             timing=world.timing,
-        ) as runtime:
+        ) as core:
+            runtime = Runtime(core)
             _listen_in(runtime, process, world)
             self._runtime = runtime if process.alive else None
             await self._stop_wanted.wait()
-            await core_of(runtime).writer().drain(self._drain)
+            await core.writer().drain(self._drain)
             self._runtime = None
 
     def _at_point(self, label: str) -> None:

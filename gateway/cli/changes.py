@@ -19,11 +19,12 @@ from turnkeep.actors.session.slash_commands import brings_a_message, parse
 from turnkeep.assembly import open_for_reading
 from turnkeep.channels.terminal.escapes import harmless
 from turnkeep.cli import lists
-from turnkeep.cli.backend import Writer, open_writer
-from turnkeep.cli.output import UsageError, show, show_json, tell
+from turnkeep.cli.backend import Backend, open_backend
+from turnkeep.cli.discovery import APPROVER, fail_when_gateway_stops
+from turnkeep.cli.output import UsageError, show, show_json, show_result, tell
 from turnkeep.config.schema import Config
 
-LOOK_SECONDS = 0.1
+POLL_SECONDS = 0.1
 DECISIONS = ("approve", "deny")
 
 
@@ -37,29 +38,31 @@ async def send(config: Config, arguments: Namespace) -> int:
     # An id that was used before stands for that message, whatever the text says now.
     needs_model = has_message or command in ("compact", *DECISIONS) or arguments.id is not None
 
-    async with open_writer(config, needs_model=needs_model) as writer:
-        if not writer.embedded:
+    async with open_backend(config, needs_model=needs_model) as backend:
+        if not backend.embedded:
             warn_of_unused_flags(arguments)
 
         # An answer to an approval lets a run go on, and that run's reply is what the sender is after.
-        held_up = await _running_turn(writer.runtime.session(key)) if command in DECISIONS else None
-        await writer.send(key, text, id, arguments.queue)
+        waiting_turn = await _running_turn(backend.session(key)) if command in DECISIONS else None
+        await backend.writer(key).send(text, id=id, queue=arguments.queue)
 
-        if held_up and (answer := await writer.runtime.session(key).turn(id).wait()).status == "answered":
+        if waiting_turn and (answer := await backend.session(key).turn(id).wait()).status == "answered":
             tell(answer.text)
-            id = held_up
-        return await _report_turn(writer, key, id, arguments.json)
+            id = waiting_turn
+        return await _report_turn(backend, key, id, arguments.json)
 
 
 async def reset(config: Config, arguments: Namespace) -> None:
     key = await _existing_key(config, arguments)
-    async with open_writer(config, needs_model=False) as writer:
+    async with open_backend(config, needs_model=False) as backend:
         if arguments.delete:
-            await writer.delete(key)
-            _say(arguments, {"deleted": True}, f"Deleted {key}.")
+            await backend.writer(key).delete()
+            show_result(arguments.json, {"deleted": True}, f"Deleted {key}.")
         else:
-            generation = await writer.reset(key)
-            _say(arguments, {"generation": generation}, f"{key} is now in generation {generation}.")
+            generation = await backend.writer(key).reset()
+            show_result(
+                arguments.json, {"generation": generation}, f"{key} is now in generation {generation}."
+            )
 
 
 async def approvals(config: Config, arguments: Namespace) -> int:
@@ -88,9 +91,9 @@ async def jobs(config: Config, arguments: Namespace) -> None:
         await _print_output(config, key, arguments.output, arguments.json)
         return
 
-    async with open_writer(config, needs_model=False) as writer:
-        await writer.kill_job(key, arguments.kill)
-        _say(arguments, {"killed": arguments.kill}, f"Stopped job {arguments.kill}.")
+    async with open_backend(config, needs_model=False) as backend:
+        await backend.writer(key).kill_job(arguments.kill)
+        show_result(arguments.json, {"killed": arguments.kill}, f"Stopped job {arguments.kill}.")
 
 
 def how_to_answer(key: str, approval: Approval) -> str:
@@ -114,23 +117,23 @@ async def _decide(config: Config, arguments: Namespace, typed: str, decision: De
         raise Refused(f"No approval {typed!r} is pending. `turnkeep approvals` lists those that are.")
 
     key = matches[0].session_key
-    async with open_writer(config, needs_model=True) as writer:
-        held_up = await _running_turn(writer.runtime.session(key))
-        await writer.resolve(key, typed, decision)
+    async with open_backend(config, needs_model=True) as backend:
+        waiting_turn = await _running_turn(backend.session(key))
+        await backend.writer(key).resolve(typed, decision, by=APPROVER)
 
         done = f"{'Denied' if decision == 'deny' else 'Allowed'} {matches[0].tool}."
-        if not (writer.embedded and held_up):
-            _say(arguments, {"id": typed, "decision": decision}, done)
+        if not (backend.embedded and waiting_turn):
+            show_result(arguments.json, {"id": typed, "decision": decision}, done)
             return 0
 
         # With no gateway, the run goes on only while this command does.
         tell(done)
-        return await _report_turn(writer, key, held_up, arguments.json)
+        return await _report_turn(backend, key, waiting_turn, arguments.json)
 
 
-async def _report_turn(writer: Writer, key: str, turn_id: str, as_json: bool) -> int:
+async def _report_turn(backend: Backend, key: str, turn_id: str, as_json: bool) -> int:
     try:
-        ending = await _ending(writer, writer.runtime.session(key), turn_id)
+        ending = await _wait_for_turn(backend, backend.session(key), turn_id)
     except KeyboardInterrupt:
         tell(f"The message is stored. To drop it, run: turnkeep send {shlex.quote(key)} /stop")
         raise
@@ -147,7 +150,7 @@ async def _report_turn(writer: Writer, key: str, turn_id: str, as_json: bool) ->
     elif isinstance(ending, Outcome):
         _show_outcome(ending)
 
-    if writer.embedded and (await writer.runtime.session(key).status()).jobs:
+    if backend.embedded and (await backend.session(key).status()).jobs:
         tell("Background jobs end with this command. To keep them, run `turnkeep serve` first.")
     return 0 if result["status"] == "answered" else 1
 
@@ -163,11 +166,12 @@ def _show_outcome(outcome: Outcome) -> None:
     tell(outcome.text)
 
 
-async def _ending(writer: Writer, session: Session, turn_id: str) -> Outcome | tuple[Approval, ...]:
+async def _wait_for_turn(backend: Backend, session: Session, turn_id: str) -> Outcome | tuple[Approval, ...]:
     """Beside a gateway, an approval can be answered while this waits. Without one, it cannot."""
     told: set[Approval] = set()
     async with background() as nursery:
-        nursery.start_soon(writer.watch_over)
+        if not backend.embedded:
+            nursery.start_soon(fail_when_gateway_stops, backend.config)
 
         while True:
             status = await session.status()
@@ -178,10 +182,10 @@ async def _ending(writer: Writer, session: Session, turn_id: str) -> Outcome | t
                 if approval not in told:
                     told.add(approval)
                     tell(how_to_answer(session.key, approval))
-            if writer.embedded and any(each.session_key == session.key for each in status.approvals):
+            if backend.embedded and any(each.session_key == session.key for each in status.approvals):
                 return status.approvals
 
-            with trio.move_on_after(LOOK_SECONDS):
+            with trio.move_on_after(POLL_SECONDS):
                 return await session.turn(turn_id).wait()
 
 
@@ -214,10 +218,3 @@ def _read_input() -> str:
     if len(data) > 4 * TEXT_CHARACTERS:
         raise Refused(f"The message has more than {TEXT_CHARACTERS:,} characters, which is the limit.")
     return data.decode("utf-8-sig", "replace").rstrip("\r\n")
-
-
-def _say(arguments: Namespace, result: object, text: str) -> None:
-    if arguments.json:
-        show_json(result)
-    else:
-        show(text)

@@ -2,20 +2,16 @@
 
 import sys
 from argparse import Namespace
-from contextlib import AsyncExitStack
 
-from turnkeep.actors.api.core import core_of
 from turnkeep.actors.kernel.nurseries import background
-from turnkeep.assembly import Assembly, open_for_reading
 from turnkeep.channels.control.settings import ControlSettings
 from turnkeep.channels.terminal.conversation import ChatBackend, LocalBackend
 from turnkeep.channels.terminal.piped import piped_chat
+from turnkeep.cli.backend import open_backend
 from turnkeep.cli.changes import how_to_answer, warn_of_unused_flags
-from turnkeep.cli.discovery import new_token
+from turnkeep.cli.discovery import fail_when_gateway_stops, new_token
 from turnkeep.cli.output import tell
-from turnkeep.cli.remote import Remote, RemoteLink
 from turnkeep.cli.serve import listening
-from turnkeep.cli.store_lock import claimed_store, running_gateway
 from turnkeep.config.schema import Config
 
 # Someone who leaves a chat wants the shell back. Open turns go on at the next start.
@@ -24,28 +20,22 @@ LEAVING_SECONDS = 1.0
 
 async def chat(config: Config, arguments: Namespace) -> int:
     key = arguments.key
-    async with AsyncExitStack() as stack:
-        if not running_gateway(config):
-            assembly = Assembly(config, serving=True)
-            if store := await stack.enter_async_context(claimed_store(config, or_join=True)):
-                runtime = await stack.enter_async_context(assembly.start(store))
-                only_for_commands = ControlSettings(token=new_token(), port=0)
-                await stack.enter_async_context(listening(config, runtime, only_for_commands))
+    async with open_backend(config, needs_model=True, serving=True) as backend:
+        if not backend.embedded:
+            warn_of_unused_flags(arguments)
+            async with background() as nursery:
+                nursery.start_soon(fail_when_gateway_stops, config)
+                return await _talk(backend.remote(key), f"Session {key}, through the running gateway.")
 
-                model = assembly.agent_for(key).models[0].name
-                code = await _talk(
-                    LocalBackend(runtime.session(key)), f"Session {key}, with the model {model}."
-                )
-                await core_of(runtime).writer().drain(min(LEAVING_SECONDS, config.tables.gateway.drain))
-                if (await runtime.session(key).status()).turns:
-                    tell("A turn is still open. It goes on at the next `turnkeep chat` or `turnkeep serve`.")
-                return code
-
-        warn_of_unused_flags(arguments)
-        remote = Remote(config, await stack.enter_async_context(open_for_reading(config)))
-        nursery = await stack.enter_async_context(background())
-        nursery.start_soon(remote.watch_over)
-        return await _talk(RemoteLink(remote, key), f"Session {key}, through the running gateway.")
+        core, session = backend.core, backend.session(key)
+        only_for_commands = ControlSettings(token=new_token(), port=0)
+        async with listening(config, core, only_for_commands):
+            model = core.agent_for(key).models[0].name
+            code = await _talk(LocalBackend(session), f"Session {key}, with the model {model}.")
+            await core.writer().drain(min(LEAVING_SECONDS, config.tables.gateway.drain))
+            if (await session.status()).turns:
+                tell("A turn is still open. It goes on at the next `turnkeep chat` or `turnkeep serve`.")
+            return code
 
 
 async def _talk(link: ChatBackend, greeting: str) -> int:

@@ -6,7 +6,7 @@ from pathlib import Path
 from attrs import asdict
 
 from turnkeep.actors.contracts.secrets import passwords_in
-from turnkeep.cli.output import counted, show, show_json
+from turnkeep.cli.output import counted, show_result
 from turnkeep.config.loader import checked_store
 from turnkeep.config.schema import Config
 from turnkeep.storage import copies
@@ -32,8 +32,5 @@ def _location(config: Config, typed: str, name: str) -> str:
 
 
 def _report(copied: copies.Copied, arguments: Namespace, ending: str) -> None:
-    if arguments.json:
-        show_json(asdict(copied))
-    else:
-        sessions, entries = counted(copied.sessions, "session"), counted(copied.entries, "entry", "entries")
-        show(f"Copied and verified {sessions} with {entries}. {ending}")
+    amount = f"{counted(copied.sessions, 'session')} with {counted(copied.entries, 'entry', 'entries')}"
+    show_result(arguments.json, asdict(copied), f"Copied and verified {amount}. {ending}")

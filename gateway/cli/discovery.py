@@ -15,16 +15,25 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+import trio
 from attrs import asdict, field, frozen
 
 from turnkeep.actors.contracts.secrets import passwords_in
 from turnkeep.actors.kernel.logs import log
+from turnkeep.cli.output import Failure
 from turnkeep.config.errors import ConfigError
 from turnkeep.config.loader import read_text
 from turnkeep.config.schema import Config
-from turnkeep.storage.locations import sqlite_path
+from turnkeep.storage.locations import MEMORY, sqlite_path
 
 TOKEN_VARIABLE = "TURNKEEP_TOKEN"
+
+APPROVER = "command line"
+"""The name of the announced token, which an approval's answer is recorded under."""
+
+RESTART_SECONDS = 20.0
+"""How long a gateway may be away before a command gives it up."""
+POLL_SECONDS = 0.2
 
 
 @frozen
@@ -43,15 +52,15 @@ def announced(config: Config, announcement: Announcement) -> Iterator[None]:
     """A full disk or a read-only folder is no reason not to serve, so a failure is only logged."""
     with ExitStack() as stack:
         try:
-            stack.enter_context(_held(_announcement_file(config), json.dumps(asdict(announcement))))
+            stack.enter_context(_locked_file(_announcement_file(config), json.dumps(asdict(announcement))))
         except OSError as error:
             log.warning("Other commands cannot find this process, since it cannot write a file: %s", error)
         yield
 
 
 @contextmanager
-def _held(path: Path, text: str) -> Iterator[None]:
-    with _draft(path, text) as file:
+def _locked_file(path: Path, text: str) -> Iterator[None]:
+    with _temporary_file(path, text) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         os.replace(file.name, path)
         try:
@@ -73,6 +82,19 @@ def find_announcement(config: Config) -> Announcement | None:
     return None
 
 
+def running_gateway(config: Config) -> Announcement | None:
+    found = None if config.store == MEMORY else find_announcement(config)
+    return found if found and found.url else None
+
+
+async def fail_when_gateway_stops(config: Config) -> None:
+    seen = trio.current_time()
+    while trio.current_time() - seen < RESTART_SECONDS:
+        await trio.sleep(POLL_SECONDS)
+        seen = trio.current_time() if running_gateway(config) else seen
+    raise Failure("The gateway has stopped. What it had accepted goes on when a gateway starts.")
+
+
 def gateway_token(config: Config) -> tuple[str, Path | None]:
     """The token, and the file that it is kept in unless it comes from the environment."""
     if token := os.environ.get(TOKEN_VARIABLE, "").strip():
@@ -81,7 +103,7 @@ def gateway_token(config: Config) -> tuple[str, Path | None]:
     path = beside_store(config, "token")
     if not path.exists():
         # A link appears whole and replaces nothing, so gateways that start together agree.
-        with _draft(path, f"{new_token()}\n") as file, suppress(FileExistsError):
+        with _temporary_file(path, f"{new_token()}\n") as file, suppress(FileExistsError):
             os.link(file.name, path)
 
     if path.stat().st_mode & 0o077:
@@ -91,8 +113,8 @@ def gateway_token(config: Config) -> tuple[str, Path | None]:
     return token, path
 
 
-def guard_kept_token(config: Config) -> None:
-    """A tool may come across the file, also in a runtime that listens on no port."""
+def register_stored_token(config: Config) -> None:
+    """Make it a known secret: a tool may read the file, also in a runtime that listens on no port."""
     with suppress(ConfigError):
         config.secrets.add(read_text(beside_store(config, "token"), "the token"))
 
@@ -118,7 +140,7 @@ def _announcement_file(config: Config) -> Path:
 
 
 @contextmanager
-def _draft(path: Path, text: str) -> Iterator[IO[str]]:
+def _temporary_file(path: Path, text: str) -> Iterator[IO[str]]:
     """A new file next to `path`, which only its owner can read."""
     with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=f"{path.name}.", delete=False) as file:
         try:

@@ -8,15 +8,16 @@ from argparse import Namespace
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
+from typing import Any
 
 from attrs import asdict, evolve
 
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.transcripts import import_sessions, import_transcript
-from turnkeep.assembly import open_for_reading
+from turnkeep.assembly import open_read_only_core
 from turnkeep.channels.terminal.escapes import one_line
-from turnkeep.cli.backend import Report, Writer, open_writer
+from turnkeep.cli.backend import Backend, open_backend
 from turnkeep.cli.discovery import beside_store
 from turnkeep.cli.output import Failure, UsageError, counted, show, show_json, show_table, tell
 from turnkeep.config.schema import Config
@@ -27,47 +28,61 @@ from turnkeep.storage.transcripts.sources import find_sources, is_collection
 PROGRESS_SECONDS = 1.0
 DAMAGE_SHOWN = 20
 
+Report = dict[str, Any]
+
 
 async def import_file(config: Config, arguments: Namespace) -> int:
     with _as_file(config, arguments.file) as path:
         if arguments.session is not None:
-            report = await _import_one(config, arguments, path)
+            async with _open_target(config, arguments.dry_run) as backend:
+                report = await _import_one(backend, arguments, arguments.session, path, _Progress())
             _print_one(arguments, report)
             return 0
 
         if not is_collection(path):
             raise UsageError("Name the session to import into, with --session KEY.")
-        results = await _import_all(config, arguments, path)
+        async with _open_target(config, arguments.dry_run) as backend:
+            import_all = _import_all_here if backend.embedded else _import_all_remotely
+            results = await import_all(backend, arguments, path)
 
     _print_all(arguments, results)
     return int(any("error" in result for result in results))
 
 
-async def _import_one(config: Config, arguments: Namespace, path: Path) -> Report:
-    key, force = arguments.session, arguments.force
-    if arguments.dry_run:
-        async with _reading_if_there(config) as runtime:
-            return asdict(await import_transcript(runtime.session(key), path, force=force, dry_run=True))
-
-    async with open_writer(config, needs_model=False) as writer:
-        return await writer.import_file(key, path, force, _Progress())
-
-
-async def _import_all(config: Config, arguments: Namespace, path: Path) -> list[Report]:
-    if arguments.dry_run:
-        async with _reading_if_there(config) as runtime:
-            return await _all_here(runtime, arguments, path)
-
-    async with open_writer(config, needs_model=False) as writer:
-        if writer.embedded:
-            return await _all_here(writer.runtime, arguments, path)
-        return await _all_through(writer, arguments, path)
+@asynccontextmanager
+async def _open_target(config: Config, dry_run: bool) -> AsyncIterator[Backend]:
+    """A dry run only reads, so it needs no gateway and creates no store."""
+    if dry_run:
+        absent = config.store_is_file and not os.path.exists(config.store)
+        async with open_read_only_core(evolve(config, store=MEMORY) if absent else config) as core:
+            yield Backend(config, core, embedded=True)
+    else:
+        async with open_backend(config, needs_model=False) as backend:
+            yield backend
 
 
-async def _all_here(runtime: Runtime, arguments: Namespace, path: Path) -> list[Report]:
+async def _import_one(
+    backend: Backend, arguments: Namespace, key: str, path: Path, progress: "_Progress"
+) -> Report:
+    if not backend.embedded:
+        return await backend.remote(key).import_file(
+            path, arguments.force, lambda step: progress(key, step.done, step.total)
+        )
+
+    report = await import_transcript(
+        backend.session(key),
+        path,
+        force=arguments.force,
+        dry_run=arguments.dry_run,
+        progress=None if arguments.dry_run else lambda step: progress(key, step.done, step.total),
+    )
+    return asdict(report)
+
+
+async def _import_all_here(backend: Backend, arguments: Namespace, path: Path) -> list[Report]:
     progress = _Progress()
     results = await import_sessions(
-        runtime,
+        Runtime(backend.core),
         path,
         force=arguments.force,
         dry_run=arguments.dry_run,
@@ -79,7 +94,7 @@ async def _all_here(runtime: Runtime, arguments: Namespace, path: Path) -> list[
     ]
 
 
-async def _all_through(writer: Writer, arguments: Namespace, path: Path) -> list[Report]:
+async def _import_all_remotely(backend: Backend, arguments: Namespace, path: Path) -> list[Report]:
     try:
         keys = [source.key for source in find_sources(path)]
     except TranscriptError as error:
@@ -88,21 +103,13 @@ async def _all_through(writer: Writer, arguments: Namespace, path: Path) -> list
     results, progress = [], _Progress()
     for key in keys:
         try:
-            report = await writer.import_file(key, path, arguments.force, progress)
+            report = await _import_one(backend, arguments, key, path, progress)
         except Refused as refusal:
             if refusal.code in ("unavailable", "forbidden"):
                 raise
             report = {"error": str(refusal)}
         results.append({"session_key": key, **report})
     return results
-
-
-@asynccontextmanager
-async def _reading_if_there(config: Config) -> AsyncIterator[Runtime]:
-    """A dry run creates no store."""
-    absent = config.store_is_file and not os.path.exists(config.store)
-    async with open_for_reading(evolve(config, store=MEMORY) if absent else config) as runtime:
-        yield runtime
 
 
 @contextmanager

@@ -31,6 +31,13 @@ def show_json(value: object) -> None:
     print(json.dumps(value))
 
 
+def show_result(as_json: bool, value: object, text: str) -> None:
+    if as_json:
+        show_json(value)
+    else:
+        show(text)
+
+
 def show_table(headings: Sequence[str], rows: Sequence[Sequence[object]], *, empty: str) -> None:
     """No cell is cut, so that a key or an id can be copied."""
     if not rows:

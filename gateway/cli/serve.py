@@ -12,7 +12,7 @@ from pathlib import Path
 import trio
 from attrs import define, evolve
 
-from turnkeep.actors.api.core import core_of
+from turnkeep.actors.api.core import Core
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.kernel.logs import log
 from turnkeep.actors.kernel.nurseries import background
@@ -20,8 +20,7 @@ from turnkeep.assembly import Assembly, control_settings
 from turnkeep.channels.control.server.listener import open_control
 from turnkeep.channels.control.server.sockets import CannotListen, tls_context
 from turnkeep.channels.control.settings import ControlSettings, Token
-from turnkeep.cli.backend import APPROVER
-from turnkeep.cli.discovery import TOKEN_VARIABLE, Announcement, announced, gateway_token, new_token
+from turnkeep.cli.discovery import APPROVER, TOKEN_VARIABLE, Announcement, announced, gateway_token, new_token
 from turnkeep.cli.output import Failure, tell
 from turnkeep.cli.store_lock import claimed_store
 from turnkeep.config.errors import ConfigError
@@ -34,24 +33,25 @@ CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\w\s+/=]+-----END CERTIF
 
 
 @define
-class _Progress:
-    stop: trio.Event
-    runtime: Runtime | None = None
+class _Shutdown:
+    requested: trio.Event
+    core: Core | None = None
+    """None until the gateway listens."""
 
 
 async def serve(config: Config, arguments: Namespace) -> None:
     assembly = Assembly(config, serving=True)
     check_control_settings(config)
-    progress = _Progress(trio.Event())
+    shutdown = _Shutdown(trio.Event())
 
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with background() as nursery:
-            nursery.start_soon(_obey, signals, progress, nursery.cancel_scope)
-            await _serve(config, assembly, progress)
+            nursery.start_soon(_handle_signals, signals, shutdown, nursery.cancel_scope)
+            await _serve(config, assembly, shutdown)
 
 
 def check_control_settings(config: Config) -> None:
-    """With a passing token: the lasting one is made only once the store is known to be ours."""
+    """With a throwaway token: the stored one is made only once this process has the store."""
     settings = control_settings(config, os.environ.get(TOKEN_VARIABLE, "").strip() or new_token())
     try:
         tls_context(settings)
@@ -59,13 +59,13 @@ def check_control_settings(config: Config) -> None:
         raise ConfigError(f"{config.source}: gateway.tls_certificate: {error}") from None
 
 
-def _calm_the_collector() -> None:
-    """By default it takes a sixth of a busy gateway's time, mostly to look at what will never be garbage."""
+def _collect_garbage_less_often() -> None:
+    """By default the collector takes a sixth of a busy gateway's time, mostly on long-lived objects."""
     gc.freeze()
     gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
 
 
-async def _serve(config: Config, assembly: Assembly, progress: _Progress) -> None:
+async def _serve(config: Config, assembly: Assembly, shutdown: _Shutdown) -> None:
     async with claimed_store(config, or_join=False) as store:
         assert store is not None
         token, token_file = gateway_token(config)
@@ -73,49 +73,51 @@ async def _serve(config: Config, assembly: Assembly, progress: _Progress) -> Non
         config.secrets.add(token)
 
         async with (
-            assembly.start(store) as runtime,
-            listening(config, runtime, settings) as url,
+            assembly.start(store) as core,
+            listening(config, core, settings) as url,
         ):
-            progress.runtime = runtime
-            _calm_the_collector()
+            shutdown.core = core
+            _collect_garbage_less_often()
             _say_where(config, url, token_file)
             print(f"listening on {url}", flush=True)
 
-            await progress.stop.wait()
+            await shutdown.requested.wait()
             # While clients are still connected, so that they see the runs that finish.
             log.info(
                 "Stopping. Runs get %g s to finish; a second signal stops now.", config.tables.gateway.drain
             )
-            await core_of(runtime).writer().drain(config.tables.gateway.drain)
+            await core.writer().drain(config.tables.gateway.drain)
 
 
 @asynccontextmanager
-async def listening(config: Config, runtime: Runtime, settings: ControlSettings) -> AsyncIterator[str]:
+async def listening(config: Config, core: Core, settings: ControlSettings) -> AsyncIterator[str]:
     """Open the control channel, tell other commands where it is, and yield its URL."""
     own = Token(token=new_token(), name=APPROVER)
     try:
-        async with open_control(runtime, evolve(settings, tokens=(*settings.tokens, own))) as control:
-            announcement = Announcement(os.getpid(), _from_here(control.url), own.token, _pem(settings))
+        async with open_control(Runtime(core), evolve(settings, tokens=(*settings.tokens, own))) as control:
+            announcement = Announcement(os.getpid(), _local_url(control.url), own.token, _pem(settings))
             with nullcontext() if config.store == MEMORY else announced(config, announcement):
                 yield control.url
     except CannotListen as error:
         raise Failure(str(error)) from None
 
 
-async def _obey(signals: AsyncIterator[int], progress: _Progress, everything: trio.CancelScope) -> None:
+async def _handle_signals(
+    signals: AsyncIterator[int], shutdown: _Shutdown, everything: trio.CancelScope
+) -> None:
     await anext(signals)
-    progress.stop.set()
+    shutdown.requested.set()
 
-    if progress.runtime:
+    if shutdown.core:
         await anext(signals)
         # One commit marks the runs as suspended, so that even this costs them no attempt.
         with trio.move_on_after(LAST_COMMIT_SECONDS):
-            await core_of(progress.runtime).writer().drain(0)
+            await shutdown.core.writer().drain(0)
     everything.cancel()
 
 
 def _say_where(config: Config, url: str, token_file: Path | None) -> None:
-    console = _from_here(url).replace("ws", "http", 1)
+    console = _local_url(url).replace("ws", "http", 1)
     text = f"The console is at {console}/ and its token is in {token_file or TOKEN_VARIABLE}."
     if config.tables.log.format == "json":
         log.info("%s", text)
@@ -123,7 +125,7 @@ def _say_where(config: Config, url: str, token_file: Path | None) -> None:
         tell(text)
 
 
-def _from_here(url: str) -> str:
+def _local_url(url: str) -> str:
     return url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
 
 

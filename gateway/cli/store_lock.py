@@ -1,4 +1,4 @@
-"""Who gets the store: this process, or a gateway that has it already."""
+"""Takes the store for this process, or finds that a gateway has it already."""
 
 import os
 from collections.abc import AsyncIterator
@@ -6,22 +6,23 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import trio
 
-from turnkeep.cli.discovery import Announcement, announced, find_announcement, guard_kept_token
+from turnkeep.cli.discovery import (
+    Announcement,
+    announced,
+    find_announcement,
+    register_stored_token,
+    running_gateway,
+)
 from turnkeep.cli.output import tell
 from turnkeep.config.schema import Config
 from turnkeep.storage.contract import Store, StoreBusy
-from turnkeep.storage.locations import MEMORY, open_store
+from turnkeep.storage.locations import open_store
 
-LOOK_SECONDS = 0.05
+POLL_SECONDS = 0.05
 QUIET_SECONDS = 3.0
 
 # A process takes the store a moment before it says so, and lets go a moment after it has withdrawn that.
 UNANNOUNCED_SECONDS = 5.0
-
-
-def running_gateway(config: Config) -> Announcement | None:
-    found = None if config.store == MEMORY else find_announcement(config)
-    return found if found and found.url else None
 
 
 @asynccontextmanager
@@ -30,7 +31,7 @@ async def claimed_store(config: Config, *, or_join: bool) -> AsyncIterator[Store
 
     If a gateway has it, yield None with `or_join`, and otherwise raise `StoreBusy`.
     """
-    guard_kept_token(config)
+    register_stored_token(config)
     async with AsyncExitStack() as stack:
         store = await _claim(config, stack, or_join)
         if store and config.store_is_file:
@@ -56,6 +57,6 @@ async def _claim(config: Config, stack: AsyncExitStack, or_join: bool) -> Store 
         if holder and not told and now - started > QUIET_SECONDS:
             told = True
             tell(f"Waiting for process {holder.pid}, which has the store.")
-        await trio.sleep(LOOK_SECONDS)
+        await trio.sleep(POLL_SECONDS)
 
     return None

@@ -6,11 +6,12 @@ from functools import lru_cache
 from typing import Any
 
 import attrs
+import trio
 from attrs import evolve, frozen
 
 from turnkeep.actors.api.agent import known_names, make_agent
 from turnkeep.actors.contracts.agent import Agent
-from turnkeep.actors.contracts.model import Model
+from turnkeep.actors.contracts.model import Model, ModelReply, ModelRequest
 from turnkeep.actors.contracts.settings import Settings
 from turnkeep.actors.contracts.tool import Policy, Tool
 from turnkeep.actors.models.choice import IDLE_TIMEOUT, choose_model, warn_of_too_many_tools
@@ -38,6 +39,17 @@ class Overridden(Agent):
         inherited = evolve(tool, policy=self.beneath.policy_for(tool))
         own = super().policy_for(inherited)
         return max(own, self.parent.policy_for(tool), key=STRICTNESS.index) if self.parent else own
+
+
+@frozen
+class UnusedModel:
+    """Takes a model's place in a runtime that calls none. It never answers."""
+
+    name: str
+
+    async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
+        while True:
+            await trio.sleep_forever()
 
 
 def make_agents(
@@ -136,8 +148,8 @@ def _model(config: Config, table: ModelChoice, place: str) -> Model:
         raise ConfigError(f'{place}: base_url is set, but no model is named. Name one, like "openai:MODEL".')
 
     name = "demo" if table.name is None else table.name
-    if config.stand_in:
-        return config.stand_in(name)
+    if config.without_models:
+        return UnusedModel(name)
 
     headers = {header: filled(value, f"{place}.headers") for header, value in (table.headers or {}).items()}
     try:

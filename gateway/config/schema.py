@@ -1,7 +1,6 @@
 """The tables and keys of turnkeep.toml. A key that is None takes the default of the part that it is for."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 from urllib.parse import urlsplit
@@ -11,7 +10,6 @@ from attrs import Factory, evolve, field, frozen
 
 from turnkeep.actors.api.agent import ALL_BUILTINS
 from turnkeep.actors.api.startup import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE
-from turnkeep.actors.contracts.model import Model
 from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.contracts.settings import QueueMode
 from turnkeep.actors.contracts.tool import Policy
@@ -199,8 +197,8 @@ class Config:
     source: str
     """The file's name, for messages."""
     secrets: Secrets = field(repr=False)
-    stand_in: Callable[[str], Model] | None = None
-    """For a command that calls no model: makes what takes each model's place, from its name."""
+    without_models: bool = False
+    """For a command that calls no model, and so needs no key."""
 
     @property
     def store_is_file(self) -> bool:

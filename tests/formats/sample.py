@@ -14,7 +14,8 @@ import trio
 
 import turnkeep
 from turnkeep.actors.api.agent import ALL_BUILTINS, make_agent
-from turnkeep.actors.api.startup import start_runtime
+from turnkeep.actors.api.runtime import Runtime
+from turnkeep.actors.api.startup import start_core
 from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.kernel.topology import Timing
 from turnkeep.actors.processes.shell import open_commands
@@ -66,16 +67,16 @@ async def open_sample(location, folder, *, model, channel, hook, at):
     async with (
         open_store(location) as store,
         open_commands(output_folder=folder / "output", secrets=Secrets()) as commands,
-        start_runtime(
+        start_core(
             store,
             lambda key: agent,
             commands=commands,
             secrets=Secrets(),
             channels=[channel],
             timing=Timing(clock=lambda: at),
-        ) as runtime,
+        ) as core,
     ):
-        yield runtime
+        yield Runtime(core)
 
 
 class Stuck:

@@ -82,7 +82,8 @@ async def test_each_table_is_checked_and_holds_for_a_tool_whose_name_was_changed
         "*.trick" = "deny"
     """)
     assembly = Assembly(load_config({"config": file}), serving=True)
-    async with assembly.start(MemoryStore()) as runtime:
+    async with assembly.start(MemoryStore()) as core:
+        runtime = turnkeep.Runtime(core)
         [refuse] = [report for report in reported(caplog) if "note__refuse" in report]
         assert refuse.startswith('sessions."guest*".tools.policy') and refuse.endswith("'notes__refuse'.")
 

@@ -17,7 +17,7 @@ from tests.support.transcripts import (
     write,
 )
 from turnkeep.actors.api.core import core_of
-from turnkeep.actors.api.startup import read_only_runtime
+from turnkeep.actors.api.startup import read_only_core
 from turnkeep.actors.transcripts import export, import_transcript
 from turnkeep.storage.locations import open_store
 
@@ -124,7 +124,9 @@ async def test_a_read_only_runtime_exports_and_plans_but_does_not_import(session
     core = core_of(session)
 
     async with open_store(store, read_only=True) as opened:
-        reader = read_only_runtime(opened, core.agent_for, commands=core.commands).session("main")
+        reader = turnkeep.Runtime(read_only_core(opened, core.agent_for, commands=core.commands)).session(
+            "main"
+        )
 
         assert await exported(reader) == await exported(session)
         assert (await import_transcript(reader, transcript(path, numbered(2)), dry_run=True)).added == 2

@@ -1,7 +1,9 @@
 import trio
 
 import turnkeep
-from turnkeep.cli.stand_in import StandIn, suspend_what_wants_a_model
+from turnkeep import assembly
+from turnkeep.cli.backend import open_backend
+from turnkeep.config.loader import load_config
 
 
 class SlowChannel:
@@ -23,12 +25,13 @@ class SlowChannel:
             self.ended.set()
 
 
-async def test_a_reply_on_its_way_arrives_before_the_session_is_suspended():
+async def test_a_reply_on_its_way_arrives_before_the_session_is_suspended(tmp_path, monkeypatch):
     channel = SlowChannel()
-    options = {"store": ":memory:", "model": StandIn("none"), "channels": [channel], "drain": 3600}
-    async with turnkeep.open_runtime(**options) as runtime:
-        suspend_what_wants_a_model(runtime)
-        session = runtime.session("k")
+    monkeypatch.setattr(assembly, "_channels", lambda config, required: [channel])
+    (file := tmp_path / "turnkeep.toml").write_text('store = ":memory:"\n[gateway]\ndrain = 3600')
+
+    async with open_backend(load_config({"config": file}), needs_model=False) as backend:
+        session = backend.session("k")
         await session.send("/status", route=turnkeep.Route("slow", "chat"))
         await channel.started.wait()
 
