@@ -26,7 +26,7 @@ _ON_FIRST_USE = {
     "Session": "turnkeep.actors.api.session",
     "Turn": "turnkeep.actors.api.turn",
     "choose_model": "turnkeep.actors.models.choice",
-    "open_runtime": "turnkeep.embedding",
+    "open_runtime": "turnkeep.embedded_runtime",
 }
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from turnkeep.actors.api.turn import Outcome, Turn
     from turnkeep.actors.models.choice import choose_model
     from turnkeep.actors.tools.mcp import McpServer
-    from turnkeep.embedding import open_runtime
+    from turnkeep.embedded_runtime import open_runtime
 else:
 
     def __getattr__(name: str) -> object:

@@ -3,6 +3,7 @@
 from collections import deque
 
 from turnkeep.actors.api.runtime import Runtime
+from turnkeep.actors.contracts.event_loops import trio_only
 from turnkeep.actors.contracts.replies import DeliveryDelayed, Reply
 from turnkeep.actors.harness.script import act, check_steps, parts_of
 
@@ -36,6 +37,7 @@ class FakeChannel:
     async def serve(self, runtime: Runtime) -> None:
         """The scenario brings the messages in."""
 
+    @trio_only
     async def deliver(self, reply: Reply) -> None:
         if self.down:
             raise DeliveryDelayed("The platform is down.")

@@ -7,6 +7,7 @@ from typing import Literal
 
 from attrs import evolve, frozen
 
+from turnkeep.actors.contracts.event_loops import trio_only
 from turnkeep.actors.contracts.messages import Block, Message, Text, ToolCall
 from turnkeep.actors.contracts.model import ModelReply, ModelRequest
 from turnkeep.actors.harness.script import act, check_steps, parts_of
@@ -63,6 +64,7 @@ class ScriptedModel:
         """After a crash that the script knows nothing of, a call that is made again gets the same step."""
         self._wasted = dict(self._latest)
 
+    @trio_only
     async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
         self.requests.append(request)
         number = len(self.requests)

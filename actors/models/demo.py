@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import trio
 from attrs import frozen
 
+from turnkeep.actors.contracts.event_loops import trio_only
 from turnkeep.actors.contracts.messages import Message, Text, ToolCall
 from turnkeep.actors.contracts.model import ModelError, ModelReply, ModelRequest
 
@@ -33,6 +34,7 @@ class DemoModel:
     def name(self) -> str:
         return "demo"
 
+    @trio_only
     async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
         await trio.lowlevel.checkpoint()
         if request.purpose == "summary":

@@ -7,6 +7,7 @@ from typing import Protocol
 import trio
 from attrs import evolve
 
+from turnkeep.actors.contracts.event_loops import trio_only
 from turnkeep.actors.contracts.model import ModelReply, ModelRequest
 from turnkeep.actors.models.concessions import concessions, lasting
 from turnkeep.actors.models.endpoint import Endpoint, Reader
@@ -51,6 +52,7 @@ class RemoteModel:
     def __repr__(self) -> str:
         return f"<model {self.name}>"
 
+    @trio_only
     async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
         """Make one call. Cancellation closes the connection, which stops the server's work.
 

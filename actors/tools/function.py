@@ -14,6 +14,7 @@ import trio
 from attrs import evolve, field, frozen
 
 from turnkeep.actors.contracts.conversion import ConversionError
+from turnkeep.actors.contracts.event_loops import trio_only
 from turnkeep.actors.contracts.model import ToolSpec
 from turnkeep.actors.contracts.shapes import Member, object_shape, shape_of
 from turnkeep.actors.contracts.tool import Policy, Tool, ToolContext, ToolError
@@ -80,6 +81,7 @@ def tool(
         raise TypeError(f"Cannot make the tool {name!r}: {error}.") from None
     shape = object_shape(members)
 
+    @trio_only
     async def invoke(arguments: Mapping[str, Any], context: ToolContext) -> object:
         try:
             values = shape.convert(arguments)

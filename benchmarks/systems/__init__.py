@@ -53,7 +53,10 @@ _LANGGRAPH = (
 
 SYSTEMS = {
     "turnkeep": System(
-        "turnkeep", "runtime", "turnkeep, turnkeep.embedding, turnkeep.storage.sqlite.store", ("turnkeep",)
+        "turnkeep",
+        "runtime",
+        "turnkeep, turnkeep.embedded_runtime, turnkeep.storage.sqlite.store",
+        ("turnkeep",),
     ),
     "floor": System("Floor", "floor", "sqlite3"),
     "langgraph": System("LangGraph", *_LANGGRAPH),

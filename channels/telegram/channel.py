@@ -8,6 +8,7 @@ from attrs import evolve
 
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.api.session import Session
+from turnkeep.actors.contracts.event_loops import trio_only
 from turnkeep.actors.contracts.messages import File
 from turnkeep.actors.contracts.replies import DeliveryDelayed, DeliveryRefused, Reply
 from turnkeep.channels.telegram import limits, log
@@ -53,6 +54,7 @@ class TelegramChannel:
             async with runtime.exclusive(f"telegram:{self._api.bot_id}"):
                 await self._poll(runtime)
 
+    @trio_only
     async def deliver(self, reply: Reply) -> None:
         """Send the text in parts, then the files."""
         session = self._runtime.session(reply.session_key) if self._runtime else None

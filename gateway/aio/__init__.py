@@ -1,10 +1,11 @@
 """turnkeep for asyncio programs: the same interface, with the runtime on a thread of its own.
 
+The *host* is the asyncio program. `bridge` carries calls between its loop and the runtime's, in both
+directions; `blocks` and `streams` do the same for `async with` and `async for`.
 Everything that is only data, and `@turnkeep.tool`, comes from `turnkeep` as usual.
 """
 
-from turnkeep.aio.handles import Runtime, Session, Turn, Watcher
-from turnkeep.aio.hosting import Channel
-from turnkeep.aio.opening import open_runtime
+from turnkeep.aio.embedded_runtime import open_runtime
+from turnkeep.aio.handles import Channel, Runtime, Session, Turn, Watcher
 
 __all__ = ["Channel", "Runtime", "Session", "Turn", "Watcher", "open_runtime"]

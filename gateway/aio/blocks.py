@@ -8,13 +8,13 @@ from typing import Any, Generic, Literal, TypeVar
 
 import trio
 
-from turnkeep.aio.bridge import CLEAN_UP_SECONDS, Bridge, Errand, Stopped, see_through, tell
+from turnkeep.aio.bridge import CLEAN_UP_SECONDS, Bridge, RuntimeTask, Stopped, call_soon, wait_uncancelled
 
 T = TypeVar("T")
 
 
 class _BodyFailed(Exception):
-    """Stands in for the host's exception, which stays on the host's side."""
+    """Raised in the trio block when the asyncio body has raised. The real exception stays in asyncio."""
 
 
 class Block(Generic[T]):
@@ -38,9 +38,9 @@ class Block(Generic[T]):
         self._cancels_before = task.cancelling()
         self._loop = asyncio.get_running_loop()
         self._entered: asyncio.Future[T] = self._loop.create_future()
-        self._errand = Errand(self._bridge, self._hold)
+        self._runtime_task = RuntimeTask(self._bridge, self._hold)
 
-        either: list[asyncio.Future[Any]] = [self._entered, self._errand.result]
+        either: list[asyncio.Future[Any]] = [self._entered, self._runtime_task.result]
         try:
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         except BaseException:
@@ -48,7 +48,7 @@ class Block(Generic[T]):
             raise
 
         if not self._entered.done():
-            self._errand.result.result()
+            self._runtime_task.result.result()
         self._stage = "inside"
         if self._interrupted:
             task.cancel()
@@ -64,40 +64,40 @@ class Block(Generic[T]):
         try:
             await self._leave(cancel=cancelled and not self._interrupted)
         except asyncio.CancelledError:
-            # The body ended before the interruption could reach it.
-            if not self._take_back_interruption():
+            # The body had already ended when `_interrupt` cancelled the task.
+            if not self._undo_interruption():
                 raise
             with suppress(Stopped):
-                self._errand.result.result()
+                self._runtime_task.result.result()
             return False
         except BaseException:
-            self._take_back_interruption()
+            self._undo_interruption()
             raise
 
-        return self._take_back_interruption() and cancelled
+        return self._undo_interruption() and cancelled
 
     async def _leave(self, *, cancel: bool) -> None:
         if cancel:
-            self._errand.cancel()
+            self._runtime_task.cancel()
         self._bridge.soon(self._left.set)
 
         with suppress(Stopped):
-            await see_through(self._errand.result, on_cancel=self._errand.cancel)
+            await wait_uncancelled(self._runtime_task.result, on_cancel=self._runtime_task.cancel)
 
     def _interrupt(self) -> None:
-        """Before the body has begun, `__aenter__` cancels it instead."""
+        """Cancel the body, because the trio block is ending. If it has not begun, `__aenter__` does so."""
         self._interrupted = self._stage != "after"
         if self._stage == "inside":
             self._task.cancel()
 
-    def _take_back_interruption(self) -> bool:
-        """Whether this block is all that has cancelled the task."""
+    def _undo_interruption(self) -> bool:
+        """Withdraw this block's cancellation of the task. True if there was one, and no other remains."""
         return self._interrupted and self._task.uncancel() <= self._cancels_before
 
     async def _hold(self) -> None:
         with suppress(_BodyFailed):
             async with self._make() as value:
-                tell(self._loop, self._entered.set_result, value)
+                call_soon(self._loop, self._entered.set_result, value)
                 await self._wait_for_body()
                 if self._failed:
                     raise _BodyFailed
@@ -106,7 +106,7 @@ class Block(Generic[T]):
         try:
             await self._left.wait()
         except trio.Cancelled:
-            if tell(self._loop, self._interrupt):
+            if call_soon(self._loop, self._interrupt):
                 with trio.move_on_after(CLEAN_UP_SECONDS, shield=True):
                     await self._left.wait()
             raise

@@ -19,8 +19,8 @@ THREAD_NAME = "turnkeep runtime"
 CLEAN_UP_SECONDS = 5.0
 """How long the runtime waits for the host's code to end, once it has cancelled it."""
 
-LAST_WORDS_SECONDS = 0.25
-"""How long waiters and watchers get to pass on what a runtime that has stopped left for them."""
+FLUSH_SECONDS = 0.25
+"""After the runtime stops, how long open waits and watchers get to hand their last results to the host."""
 
 
 class Stopped(Refused):
@@ -42,7 +42,7 @@ class Bridge:
         self._closing = trio.Event()
 
     def soon(self, function: Callable[..., object], *args: object) -> bool:
-        """From any thread: queue a call that cannot fail for the runtime's. False if that has ended."""
+        """From any thread: queue a call, which must not raise, in the runtime. False if that has ended."""
         assert self._token is not None
         try:
             self._token.run_sync_soon(function, *args)
@@ -52,31 +52,31 @@ class Bridge:
 
     async def in_runtime(self, work: Callable[[], Awaitable[T]]) -> T:
         """From asyncio: await trio code. Cancelling this cancels it."""
-        errand = Errand(self, work)
+        task = RuntimeTask(self, work)
         try:
-            return await errand.result
+            return await task.result
         except BaseException:
-            errand.cancel()
+            task.cancel()
             raise
 
     async def on_host(self, work: Callable[[], Awaitable[T]]) -> T:
         """From trio: await asyncio code. Cancelling this cancels it, and waits for its clean-up."""
         await trio.lowlevel.checkpoint_if_cancelled()
-        visit = _Visit(self, work)
-        if not tell(self._loop, visit.start):
+        task = _HostTask(self, work)
+        if not call_soon(self._loop, task.start):
             raise CancelledByHost("the host's event loop is closed")
 
         try:
-            await visit.ended.wait()
+            await task.ended.wait()
         except trio.Cancelled:
-            if tell(self._loop, visit.cancel):
+            if call_soon(self._loop, task.cancel):
                 with trio.move_on_after(CLEAN_UP_SECONDS, shield=True):
-                    await visit.ended.wait()
-                if not visit.ended.is_set():
+                    await task.ended.wait()
+                if not task.ended.is_set():
                     log.warning("A task of the host ignored its cancellation, and is left running.")
             raise
 
-        return visit.unwrap()
+        return task.unwrap()
 
     def spawn(self, task: Callable[[], Awaitable[None]], otherwise: Callable[[], None]) -> None:
         def start() -> None:
@@ -92,9 +92,9 @@ class Bridge:
         try:
             trio.run(self._serve, started)
         except BaseException as error:
-            tell(self._loop, _settle, started if self._token is None else ended, None, error)
+            call_soon(self._loop, _settle, started if self._token is None else ended, None, error)
         finally:
-            tell(self._loop, _settle, ended, None, None)
+            call_soon(self._loop, _settle, ended, None, None)
 
     def close(self) -> None:
         if self._token is not None:
@@ -103,9 +103,9 @@ class Bridge:
     async def _serve(self, started: asyncio.Future[None]) -> None:
         self._token = trio.lowlevel.current_trio_token()
         async with trio.open_nursery() as self._nursery:
-            tell(self._loop, _settle, started, None, None)
+            call_soon(self._loop, _settle, started, None, None)
             await self._closing.wait()
-            self._nursery.cancel_scope.relative_deadline = LAST_WORDS_SECONDS
+            self._nursery.cancel_scope.relative_deadline = FLUSH_SECONDS
             self._nursery = None
 
 
@@ -125,18 +125,18 @@ async def open_bridge() -> AsyncIterator[Bridge]:
     thread.start()
 
     try:
-        await see_through(started)
+        await wait_uncancelled(started)
         yield bridge
     finally:
         bridge.close()
         try:
-            await see_through(ended)
+            await wait_uncancelled(ended)
         finally:
             if ended.done():
                 thread.join()
 
 
-class Errand(Generic[T]):
+class RuntimeTask(Generic[T]):
     """A trio task that asyncio code starts. Its `result` belongs to the loop that started it."""
 
     def __init__(self, bridge: Bridge, work: Callable[[], Awaitable[T]]) -> None:
@@ -163,10 +163,10 @@ class Errand(Generic[T]):
             self._end(value, error)
 
     def _end(self, value: T | None, error: BaseException | None) -> None:
-        tell(self._loop, _settle, self.result, value, error)
+        call_soon(self._loop, _settle, self.result, value, error)
 
 
-class _Visit(Generic[T]):
+class _HostTask(Generic[T]):
     """An asyncio task that trio code starts."""
 
     _task: asyncio.Task[None]
@@ -198,11 +198,11 @@ class _Visit(Generic[T]):
         except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:
-            # Out of a task, a `SystemExit` would stop the host's whole loop.
+            # If it left the task, a `SystemExit` would stop the host's whole loop.
             self._error = error
 
 
-async def see_through(future: asyncio.Future[T], on_cancel: Callable[[], object] = lambda: None) -> T:
+async def wait_uncancelled(future: asyncio.Future[T], on_cancel: Callable[[], object] = lambda: None) -> T:
     """Wait for a future even if cancelled, and raise that cancellation afterwards."""
     cancellation = None
     while not future.done():
@@ -218,7 +218,7 @@ async def see_through(future: asyncio.Future[T], on_cancel: Callable[[], object]
     return future.result()
 
 
-def tell(loop: asyncio.AbstractEventLoop, function: Callable[..., object], *args: object) -> bool:
+def call_soon(loop: asyncio.AbstractEventLoop, function: Callable[..., object], *args: object) -> bool:
     """From any thread: queue a call for an asyncio loop. False if that is closed."""
     with suppress(RuntimeError):
         loop.call_soon_threadsafe(function, *args)

@@ -1,13 +1,14 @@
-"""`Runtime`, `Session`, `Turn` and `Watcher`. Each stands for the trio class of the same name."""
+"""`Runtime`, `Session`, `Turn`, `Watcher` and `Channel`. Each mirrors the trio class of the same name."""
 
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar
 
 import turnkeep
 from turnkeep.actors.api.watcher import Event
 from turnkeep.actors.contracts.messages import Entry, Message
+from turnkeep.actors.contracts.replies import Reply
 from turnkeep.aio.blocks import Block
 from turnkeep.aio.bridge import Bridge, Stopped
 from turnkeep.aio.streams import Stream, iterate
@@ -27,23 +28,23 @@ class _Handle(Generic[Inner]):
         return repr(self._inner)
 
 
-def _crossing_as(
+def _bridged_as(
     wrap: Callable[[Bridge, R], Outer], method: Callable[Concatenate[Inner, P], Awaitable[R]]
 ) -> Callable[Concatenate[_Handle[Inner], P], Coroutine[Any, Any, Outer]]:
     """The asyncio method for a trio method, with the same parameters and docstring."""
 
-    async def cross(self: _Handle[Inner], /, *args: P.args, **kwargs: P.kwargs) -> Outer:
+    async def call(self: _Handle[Inner], /, *args: P.args, **kwargs: P.kwargs) -> Outer:
         result = await self._bridge.in_runtime(lambda: method(self._inner, *args, **kwargs))
         return wrap(self._bridge, result)
 
-    functools.update_wrapper(cross, method)
-    return cross
+    functools.update_wrapper(call, method)
+    return call
 
 
-def _crossing(
+def _bridged(
     method: Callable[Concatenate[Inner, P], Awaitable[R]],
 ) -> Callable[Concatenate[_Handle[Inner], P], Coroutine[Any, Any, R]]:
-    return _crossing_as(lambda bridge, result: result, method)
+    return _bridged_as(lambda bridge, result: result, method)
 
 
 class Turn(_Handle[turnkeep.Turn]):
@@ -61,7 +62,7 @@ class Turn(_Handle[turnkeep.Turn]):
     def __hash__(self) -> int:
         return hash(self._inner)
 
-    wait = _crossing(turnkeep.Turn.wait)
+    wait = _bridged(turnkeep.Turn.wait)
 
 
 class Watcher:
@@ -129,25 +130,25 @@ class Session(_Handle[turnkeep.Session]):
         finally:
             stream.close()
 
-    send = _crossing_as(Turn, turnkeep.Session.send)
-    fork = _crossing_as(_session, turnkeep.Session.fork)
-    abort = _crossing(turnkeep.Session.abort)
-    inject = _crossing(turnkeep.Session.inject)
-    history = _crossing(turnkeep.Session.history)
-    status = _crossing(turnkeep.Session.status)
-    reset = _crossing(turnkeep.Session.reset)
-    delete = _crossing(turnkeep.Session.delete)
-    compact = _crossing(turnkeep.Session.compact)
-    get_state = _crossing(turnkeep.Session.get_state)
-    set_state = _crossing(turnkeep.Session.set_state)
-    get_note = _crossing(turnkeep.Session.get_note)
-    set_note = _crossing(turnkeep.Session.set_note)
-    resolve = _crossing(turnkeep.Session.resolve)
-    jobs = _crossing(turnkeep.Session.jobs)
-    job_output = _crossing(turnkeep.Session.job_output)
-    kill_job = _crossing(turnkeep.Session.kill_job)
-    schedule = _crossing(turnkeep.Session.schedule)
-    unschedule = _crossing(turnkeep.Session.unschedule)
+    send = _bridged_as(Turn, turnkeep.Session.send)
+    fork = _bridged_as(_session, turnkeep.Session.fork)
+    abort = _bridged(turnkeep.Session.abort)
+    inject = _bridged(turnkeep.Session.inject)
+    history = _bridged(turnkeep.Session.history)
+    status = _bridged(turnkeep.Session.status)
+    reset = _bridged(turnkeep.Session.reset)
+    delete = _bridged(turnkeep.Session.delete)
+    compact = _bridged(turnkeep.Session.compact)
+    get_state = _bridged(turnkeep.Session.get_state)
+    set_state = _bridged(turnkeep.Session.set_state)
+    get_note = _bridged(turnkeep.Session.get_note)
+    set_note = _bridged(turnkeep.Session.set_note)
+    resolve = _bridged(turnkeep.Session.resolve)
+    jobs = _bridged(turnkeep.Session.jobs)
+    job_output = _bridged(turnkeep.Session.job_output)
+    kill_job = _bridged(turnkeep.Session.kill_job)
+    schedule = _bridged(turnkeep.Session.schedule)
+    unschedule = _bridged(turnkeep.Session.unschedule)
 
 
 class Runtime(_Handle[turnkeep.Runtime]):
@@ -164,5 +165,19 @@ class Runtime(_Handle[turnkeep.Runtime]):
         """
         return Block(self._bridge, lambda: self._inner.exclusive(name))
 
-    sessions = _crossing(turnkeep.Runtime.sessions)
-    search = _crossing(turnkeep.Runtime.search)
+    sessions = _bridged(turnkeep.Runtime.sessions)
+    search = _bridged(turnkeep.Runtime.search)
+
+
+class Channel(Protocol):
+    """As `turnkeep.Channel`, with the asyncio runtime."""
+
+    @property
+    def name(self) -> str:
+        """What `Route.channel` holds."""
+
+    async def serve(self, runtime: Runtime) -> None:
+        """Bring messages in until cancelled. Confirm each to the platform only after `send` returns."""
+
+    async def deliver(self, reply: Reply) -> None:
+        """Send one reply, or raise `DeliveryDelayed` or `DeliveryRefused`."""

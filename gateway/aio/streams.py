@@ -8,7 +8,7 @@ from typing import Generic, Self, TypeVar
 
 import trio
 
-from turnkeep.aio.bridge import Bridge, Errand, tell
+from turnkeep.aio.bridge import Bridge, RuntimeTask, call_soon
 
 T = TypeVar("T")
 
@@ -24,26 +24,26 @@ class Stream(Generic[T]):
         self._loop = asyncio.get_running_loop()
         self._room = trio.Semaphore(READ_AHEAD)
         self._items: deque[T] = deque()
-        self._news = asyncio.Event()
-        self._errand = Errand(bridge, self._pump)
-        self._errand.result.add_done_callback(self._end)
+        self._changed = asyncio.Event()
+        self._runtime_task = RuntimeTask(bridge, self._pump)
+        self._runtime_task.result.add_done_callback(self._end)
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> T:
         while not self._items:
-            if self._errand.result.done():
-                self._errand.result.result()
+            if self._runtime_task.result.done():
+                self._runtime_task.result.result()
                 raise StopAsyncIteration
-            self._news.clear()
-            await self._news.wait()
+            self._changed.clear()
+            await self._changed.wait()
 
         self._bridge.soon(self._room.release)
         return self._items.popleft()
 
     def close(self) -> None:
-        self._errand.cancel()
+        self._runtime_task.cancel()
 
     async def _pump(self) -> None:
         source = self._make()
@@ -51,16 +51,16 @@ class Stream(Generic[T]):
         async with aclosing(source):
             async for item in source:
                 await self._room.acquire()
-                tell(self._loop, self._arrive, item)
+                call_soon(self._loop, self._arrive, item)
 
     def _arrive(self, item: T) -> None:
         self._items.append(item)
-        self._news.set()
+        self._changed.set()
 
     def _end(self, result: asyncio.Future[None]) -> None:
-        # A reader that has left would never retrieve it, which asyncio logs.
+        # asyncio logs an exception that nobody retrieves, and the reader may have left.
         result.exception()
-        self._news.set()
+        self._changed.set()
 
 
 async def iterate(bridge: Bridge, make: Callable[[], AsyncIterator[T]]) -> AsyncIterator[T]:

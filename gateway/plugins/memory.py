@@ -16,6 +16,7 @@ from typing import Annotated
 
 import trio
 
+from turnkeep.actors.contracts.event_loops import trio_only
 from turnkeep.actors.contracts.hooks import ResetEvent
 from turnkeep.actors.contracts.messages import Message
 from turnkeep.actors.contracts.tool import ToolContext, ToolError
@@ -31,6 +32,7 @@ NOTE_BYTES = 1024**2
 LINES_FOUND = 12
 
 
+@trio_only
 async def before_reset(event: ResetEvent) -> None:
     if event.reason == "deleted":
         await trio.to_thread.run_sync(_forget, event)

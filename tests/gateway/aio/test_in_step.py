@@ -9,6 +9,7 @@ import pytest
 import turnkeep
 import turnkeep.aio
 from tests.support.asyncio_host import on_asyncio, open_echo
+from turnkeep.aio import embedded_runtime
 
 
 def parameters(function):
@@ -45,18 +46,25 @@ async def test_each_handle_has_the_same_attributes():
 
 
 @on_asyncio
-async def test_every_argument_reaches_the_runtime(monkeypatch):
-    passed = {}
-    original = turnkeep.open_runtime
-    names = {name for name, _, _ in parameters(original)}
+async def test_every_argument_reaches_the_runtime(monkeypatch, tmp_path):
+    opened = []
+    original = embedded_runtime.open_with
+    monkeypatch.setattr(
+        embedded_runtime, "open_with", lambda options: opened.append(options) or original(options)
+    )
+    arguments = {
+        "store": tmp_path / "state.db",
+        "instructions": "Be brief.",
+        "builtin_tools": ["read"],
+        "policy": {"read": "ask"},
+        "workspace": tmp_path,
+        "settings": turnkeep.Settings(max_steps=3),
+        "max_model_calls": 2,
+        "drain": 1,
+    }
 
-    def spy(**arguments):
-        passed.update(arguments)
-        return original(**arguments)
-
-    monkeypatch.setattr(turnkeep, "open_runtime", spy)
-    async with open_echo():
-        assert set(passed) == names - {"plugins"}, "plugins go in as tools and hooks"
+    async with open_echo(**arguments):
+        assert {name: getattr(opened[0], name) for name in arguments} == arguments
 
 
 def test_importing_starts_nothing_and_a_runtime_installs_no_handlers(tmp_path):

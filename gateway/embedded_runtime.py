@@ -11,20 +11,19 @@ from typing import Any
 
 from attrs import evolve
 
-from turnkeep.actors.api.agent import DEFAULT_BUILTINS, known_names, make_agent
+from turnkeep.actors.api.agent import DEFAULT_BUILTINS, known_names
 from turnkeep.actors.api.channel import Channel
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.api.startup import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE, start_core
 from turnkeep.actors.contracts.model import Model
-from turnkeep.actors.contracts.secrets import Secrets, passwords_in
 from turnkeep.actors.contracts.settings import Settings
 from turnkeep.actors.contracts.tool import Policy, Tool
 from turnkeep.actors.contracts.workspaces import OUTPUT_FOLDER
-from turnkeep.actors.models.choice import choose_model, keys_of, warn_of_too_many_tools
+from turnkeep.actors.models.choice import warn_of_too_many_tools
 from turnkeep.actors.processes.shell import open_commands
 from turnkeep.actors.tools.mcp import McpServer, open_mcp
 from turnkeep.actors.tools.policy_audit import PolicyAudit
-from turnkeep.plugins.loader import load_plugin
+from turnkeep.runtime_options import Options, checked_options
 from turnkeep.storage.contract import Store
 from turnkeep.storage.locations import MEMORY, Location, is_postgres, open_store
 
@@ -55,34 +54,20 @@ async def open_runtime(
     Leaving the block gives runs `drain` seconds to finish, and leaves the rest for the next start.
     Cancelling it stops at once, which the next start counts as a crash.
     """
-    if isinstance(fallbacks, str):
-        raise TypeError(f"fallbacks is a list. Write fallbacks=[{fallbacks!r}].")
+    async with open_with(checked_options(locals())) as runtime:
+        yield runtime
 
-    first = choose_model(model, base_url=base_url, api_key=api_key) if isinstance(model, str) else model
-    models = [first, *(choose_model(other) if isinstance(other, str) else other for other in fallbacks)]
-    loaded = [load_plugin(plugin) for plugin in plugins]
-    secrets = Secrets(keys_of(models))
-    secrets.add(api_key or "", "api_key")
-    for name, address in (("store", store), ("base_url", base_url)):
-        for password in passwords_in(address):
-            secrets.add(password, name)
 
-    with _workspace(store, workspace) as folder:
-        agent = make_agent(
-            models,
-            workspace=folder,
-            instructions=instructions,
-            tools=[*tools, *(tool for plugin in loaded for tool in plugin.tools)],
-            builtin_tools=builtin_tools,
-            policy=policy or {},
-            hooks=[*hooks, *(hook for plugin in loaded for hook in plugin.hooks)],
-            settings=settings or Settings(),
-        )
+@asynccontextmanager
+async def open_with(options: Options) -> AsyncIterator[Runtime]:
+    store, secrets = options.store, options.secrets
+    with _workspace(store, options.workspace) as folder:
+        agent = options.agent(folder)
         audit = PolicyAudit({"policy": agent.policy}, known_names(agent))
         async with (
             open_store(store) if isinstance(store, str | os.PathLike) else nullcontext(store) as opened,
             open_commands(output_folder=folder / OUTPUT_FOLDER, secrets=secrets) as commands,
-            open_mcp(mcp or {}, commands=commands, secrets=secrets, audit=audit) as mcp_tools,
+            open_mcp(options.mcp, commands=commands, secrets=secrets, audit=audit) as mcp_tools,
         ):
             agent = evolve(agent, changing_tools=mcp_tools)
             warn_of_too_many_tools(agent)
@@ -91,9 +76,9 @@ async def open_runtime(
                 lambda key: agent,
                 commands=commands,
                 secrets=secrets,
-                channels=channels,
-                max_model_calls=max_model_calls,
-                drain=drain,
+                channels=options.channels,
+                max_model_calls=options.max_model_calls,
+                drain=options.drain,
             ) as core:
                 yield Runtime(core)
 

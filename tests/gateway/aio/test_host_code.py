@@ -10,9 +10,13 @@ import pytest
 
 import turnkeep
 from tests.support.asyncio_host import Echo, Hang, on_asyncio, open_echo, say
+from turnkeep.actors.contracts.event_loops import is_trio_only
 from turnkeep.actors.contracts.tool import Tool
 from turnkeep.actors.models.demo import DemoModel
 from turnkeep.aio import bridge
+from turnkeep.plugins import memory
+from turnkeep.telegram import TelegramChannel
+from turnkeep.testing import ScriptedModel
 
 TENANT = contextvars.ContextVar("tenant")
 
@@ -172,6 +176,23 @@ async def test_a_models_refusal_leads_to_the_fallback_and_turnkeeps_own_model_st
 
     async with open_echo(model=Refusing(), fallbacks=[Refusing(), DemoModel(0)]) as runtime:
         assert (await say(runtime.session("a"), "hi")).message.model == "demo"
+
+
+@on_asyncio
+async def test_a_modules_name_does_not_decide_where_a_method_runs():
+    class Mine(DemoModel):
+        async def complete(self, request, on_text):
+            return await Echo().complete(request, on_text)
+
+    Mine.complete.__module__ = "turnkeep.mine"
+    async with open_echo(model=Mine(), settings=turnkeep.Settings(model_retries=0)) as runtime:
+        assert (await say(runtime.session("a"), "hi")).text == "hi"
+
+
+def test_turnkeeps_own_models_channels_and_plugins_ask_for_trio():
+    remote = turnkeep.choose_model("openai:model", api_key="key")
+    functions = [remote.complete, ScriptedModel().complete, TelegramChannel.deliver, memory.before_reset]
+    assert [function for function in functions if not is_trio_only(function)] == []
 
 
 @on_asyncio
