@@ -1,40 +1,55 @@
 """A durable session runtime for AI agents: every accepted message gets a reply or a notice, exactly once.
 
-The names here are the public interface, with those of `turnkeep.aio`, `turnkeep.client`, `turnkeep.telegram`,
-`turnkeep.testing`, `turnkeep.transcripts` and `turnkeep.storage.contract`. Every other module may change.
+The names here are the public interface, with those of `turnkeep.aio`, `turnkeep.client`, `turnkeep.control`,
+`turnkeep.entries`, `turnkeep.hooks`, `turnkeep.telegram`, `turnkeep.testing`, `turnkeep.transcripts` and
+`turnkeep.storage.contract`. Every other module may change.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from turnkeep.actors.contracts.messages import File, Image, Message, Text, Thinking, ToolCall, Usage
-from turnkeep.actors.contracts.model import Model, ModelError, ModelReply, ModelRequest
+from turnkeep.actors.contracts.model import Model, ModelError, ModelReply, ModelRequest, ToolSpec
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.replies import DeliveryDelayed, DeliveryRefused, Reply, Route
 from turnkeep.actors.contracts.settings import Settings
 from turnkeep.actors.contracts.streams import Delta, ToolOutput
-from turnkeep.actors.contracts.tool import ToolContext, ToolError
-from turnkeep.actors.tools.function import tool
+from turnkeep.actors.contracts.tool import OutputPage, Tool, ToolContext, ToolError
+from turnkeep.actors.tools.function import FunctionTool, tool
 from turnkeep.storage.contract import StoreError
 
 # These bring in the whole runtime, which a client, a plugin or a module of tools does not need.
 _ON_FIRST_USE = {
-    "McpServer": "turnkeep.actors.tools.mcp",
+    "Approval": "turnkeep.actors.contracts.approvals",
     "Channel": "turnkeep.actors.api.channel",
+    "History": "turnkeep.actors.api.session",
+    "Hit": "turnkeep.actors.api.runtime",
+    "JobInfo": "turnkeep.actors.session.status",
+    "McpServer": "turnkeep.actors.tools.mcp",
     "Outcome": "turnkeep.actors.api.turn",
     "Runtime": "turnkeep.actors.api.runtime",
+    "Schedule": "turnkeep.actors.session.schedules",
     "Session": "turnkeep.actors.api.session",
+    "SessionStatus": "turnkeep.actors.session.status",
     "Turn": "turnkeep.actors.api.turn",
+    "TurnStatus": "turnkeep.actors.session.status",
+    "Undeliverable": "turnkeep.actors.session.outbox",
+    "Watcher": "turnkeep.actors.api.watcher",
     "choose_model": "turnkeep.actors.models.choice",
     "open_runtime": "turnkeep.embedded_runtime",
 }
 
 if TYPE_CHECKING:
     from turnkeep.actors.api.channel import Channel
-    from turnkeep.actors.api.runtime import Runtime
-    from turnkeep.actors.api.session import Session
+    from turnkeep.actors.api.runtime import Hit, Runtime
+    from turnkeep.actors.api.session import History, Session
     from turnkeep.actors.api.turn import Outcome, Turn
+    from turnkeep.actors.api.watcher import Watcher
+    from turnkeep.actors.contracts.approvals import Approval
     from turnkeep.actors.models.choice import choose_model
+    from turnkeep.actors.session.outbox import Undeliverable
+    from turnkeep.actors.session.schedules import Schedule
+    from turnkeep.actors.session.status import JobInfo, SessionStatus, TurnStatus
     from turnkeep.actors.tools.mcp import McpServer
     from turnkeep.embedded_runtime import open_runtime
 else:
@@ -49,12 +64,17 @@ else:
 
 
 __all__ = [
+    "Approval",
     "Channel",
     "DeliveryDelayed",
     "DeliveryRefused",
     "Delta",
     "File",
+    "FunctionTool",
+    "History",
+    "Hit",
     "Image",
+    "JobInfo",
     "McpServer",
     "Message",
     "Model",
@@ -62,21 +82,29 @@ __all__ = [
     "ModelReply",
     "ModelRequest",
     "Outcome",
+    "OutputPage",
     "Refused",
     "Reply",
     "Route",
     "Runtime",
+    "Schedule",
     "Session",
+    "SessionStatus",
     "Settings",
     "StoreError",
     "Text",
     "Thinking",
+    "Tool",
     "ToolCall",
     "ToolContext",
     "ToolError",
     "ToolOutput",
+    "ToolSpec",
     "Turn",
+    "TurnStatus",
+    "Undeliverable",
     "Usage",
+    "Watcher",
     "choose_model",
     "open_runtime",
     "tool",

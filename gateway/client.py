@@ -14,7 +14,7 @@ from turnkeep.channels.control.client.connection import Address
 from turnkeep.channels.control.client.follower import Follower
 from turnkeep.channels.control.protocol import events, methods, records, results
 
-__all__ = ["Client", "Session", "Turn", "connect", "events", "methods", "records", "results"]
+__all__ = ["Client", "Follower", "Session", "Turn", "connect", "events", "methods", "records", "results"]
 
 PATIENCE_SECONDS = 60.0
 

@@ -20,6 +20,7 @@ from turnkeep.actors.contracts.tool import Policy, Tool
 from turnkeep.actors.models.choice import choose_model, keys_of
 from turnkeep.actors.tools.function import tool
 from turnkeep.actors.tools.mcp.settings import McpServer, prepared
+from turnkeep.plugins.loader import load_plugin
 from turnkeep.storage.contract import Store
 from turnkeep.storage.locations import MEMORY, Location, is_postgres, sqlite_path
 
@@ -72,25 +73,15 @@ def _is_store(value: object) -> bool:
     return isinstance(value, str | os.PathLike) or (hasattr(value, "claim") and hasattr(value, "commit"))
 
 
-def _is_model(value: object) -> bool:
-    return isinstance(value, str) or (_is_named(value) and hasattr(value, "complete"))
-
-
 def _is_channel(value: object) -> bool:
-    return _is_named(value) and (hasattr(value, "deliver") or hasattr(value, "serve"))
+    has_method = hasattr(value, "deliver") or hasattr(value, "serve")
+    return has_method and isinstance(getattr(value, "name", None), str)
 
-
-def _is_named(value: object) -> bool:
-    return isinstance(getattr(value, "name", None), str)
-
-
-_MODEL = "a model's name, or an object that has a `name` and a `complete` method"
 
 # For each argument: whether a value fits, and what to give instead.
 _Rules = Mapping[str, tuple[Callable[[Any], bool], str]]
 _VALUES: _Rules = {
     "store": (_is_store, 'a path, ":memory:", a postgresql:// URL or an open Store'),
-    "model": (_is_model, _MODEL),
     "base_url": (_unset_or(str), "text"),
     "api_key": (_unset_or(str), "text"),
     "instructions": (_unset_or(str), "text"),
@@ -102,7 +93,6 @@ _VALUES: _Rules = {
     "drain": (_is(Real), "a number of seconds"),
 }
 _ITEMS: _Rules = {
-    "fallbacks": (_is_model, _MODEL),
     "tools": (lambda value: isinstance(value, Tool) or callable(value), "a function or a turnkeep.Tool"),
     "builtin_tools": (_is(str), "a built-in tool's name"),
     "hooks": (callable, "a function"),
@@ -149,7 +139,7 @@ def checked_options(arguments: Mapping[str, Any]) -> Options:
         secrets=secrets,
     )
 
-    # These raise for unknown or repeated names, and for a server that cannot work.
+    # These raise for what is no model, for unknown or repeated names, and for a server that cannot work.
     options.agent(Path())
     for name, server in options.mcp.items():
         prepared(name, server, secrets)
@@ -162,12 +152,14 @@ def _checked_types(arguments: Mapping[str, Any]) -> dict[str, Any]:
     for name, (fits, wanted) in _VALUES.items():
         _require(given[name], name, fits, wanted)
 
-    for name, (fits, wanted) in _ITEMS.items():
+    for name in ("fallbacks", *_ITEMS):
         value = given[name]
         if not isinstance(value, Iterable) or (isinstance(value, str | bytes) and value):
             example = repr(value) if isinstance(value, str) else "..."
             raise WrongType(f"{name} is a list. Write {name}=[{example}].")
         given[name] = list(value)
+
+    for name, (fits, wanted) in _ITEMS.items():
         for index, item in enumerate(given[name]):
             _require(item, f"{name}[{index}]", fits, wanted)
 

@@ -6,6 +6,6 @@ Everything that is only data, and `@turnkeep.tool`, comes from `turnkeep` as usu
 """
 
 from turnkeep.aio.embedded_runtime import open_runtime
-from turnkeep.aio.handles import Channel, Runtime, Session, Turn, Watcher
+from turnkeep.aio.handles import Channel, Runtime, Session, Turn, Watcher, open_control
 
-__all__ = ["Channel", "Runtime", "Session", "Turn", "Watcher", "open_runtime"]
+__all__ = ["Channel", "Runtime", "Session", "Turn", "Watcher", "open_control", "open_runtime"]

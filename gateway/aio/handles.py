@@ -1,9 +1,9 @@
-"""`Runtime`, `Session`, `Turn`, `Watcher` and `Channel`. Each mirrors the trio class of the same name."""
+"""`Runtime`, `Session`, `Turn`, `Watcher`, `Channel` and `open_control`. Each mirrors its trio namesake."""
 
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar
 
 import turnkeep
 from turnkeep.actors.api.watcher import Event
@@ -12,6 +12,10 @@ from turnkeep.actors.contracts.replies import Reply
 from turnkeep.aio.blocks import Block
 from turnkeep.aio.bridge import Bridge, Stopped
 from turnkeep.aio.streams import Stream, iterate
+from turnkeep.channels.control.settings import ControlSettings
+
+if TYPE_CHECKING:
+    from turnkeep.control import Control
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -167,6 +171,14 @@ class Runtime(_Handle[turnkeep.Runtime]):
 
     sessions = _bridged(turnkeep.Runtime.sessions)
     search = _bridged(turnkeep.Runtime.search)
+
+
+def open_control(runtime: Runtime, settings: ControlSettings) -> AbstractAsyncContextManager["Control"]:
+    """As `turnkeep.control.open_control`. It serves from the runtime's thread."""
+    # Imported here, so that a program that serves nothing does not load the server.
+    from turnkeep import control
+
+    return Block(runtime._bridge, lambda: control.open_control(runtime._inner, settings))
 
 
 class Channel(Protocol):

@@ -4,27 +4,45 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from turnkeep.actors.harness.channel import FakeChannel as FakeChannel
     from turnkeep.actors.harness.checks.verdict import GuaranteeBroken as GuaranteeBroken
+    from turnkeep.actors.harness.client import Chat as Chat
+    from turnkeep.actors.harness.commands import FakeCommands as FakeCommands
+    from turnkeep.actors.harness.gateway import Gateway as Gateway
     from turnkeep.actors.harness.model import ScriptedModel as ScriptedModel
+    from turnkeep.actors.harness.scenario import AgentOptions as AgentOptions
     from turnkeep.actors.harness.scenario import Harness as Harness
     from turnkeep.actors.harness.scenario import open_harness as open_harness
     from turnkeep.actors.harness.script import Hold as Hold
+    from turnkeep.actors.harness.script import Stall as Stall
     from turnkeep.actors.harness.script import call as call
     from turnkeep.actors.harness.script import stall as stall
+    from turnkeep.actors.harness.store import StoreFaults as StoreFaults
+    from turnkeep.actors.harness.sweep import Sweep as Sweep
     from turnkeep.actors.harness.sweep import crash_sweep as crash_sweep
+    from turnkeep.actors.harness.timeline import Timeline as Timeline
     from turnkeep.actors.models.conformance import ModelConformance as ModelConformance
     from turnkeep.channels.conformance import ChannelConformance as ChannelConformance
     from turnkeep.storage.conformance import StoreConformance as StoreConformance
 
 # Each is imported on first use: pytest loads this package in every run, and the suites need pytest.
 _HOMES = {
+    "AgentOptions": "actors.harness.scenario",
     "ChannelConformance": "channels.conformance",
+    "Chat": "actors.harness.client",
+    "FakeChannel": "actors.harness.channel",
+    "FakeCommands": "actors.harness.commands",
+    "Gateway": "actors.harness.gateway",
     "GuaranteeBroken": "actors.harness.checks.verdict",
     "Harness": "actors.harness.scenario",
     "Hold": "actors.harness.script",
     "ModelConformance": "actors.models.conformance",
     "ScriptedModel": "actors.harness.model",
+    "Stall": "actors.harness.script",
     "StoreConformance": "storage.conformance",
+    "StoreFaults": "actors.harness.store",
+    "Sweep": "actors.harness.sweep",
+    "Timeline": "actors.harness.timeline",
     "call": "actors.harness.script",
     "crash_sweep": "actors.harness.sweep",
     "open_harness": "actors.harness.scenario",

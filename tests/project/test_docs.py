@@ -1,37 +1,27 @@
 """Each `python` block of the manual is a whole program that runs, and each link leads somewhere."""
 
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+
+from tests.support.programs import programs_in, run_program
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(language):
+def programs():
     return [
         pytest.param(code, id=f"{page.stem}-{number}")
         for page in PAGES
-        for number, code in enumerate(
-            re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S), 1
-        )
+        for number, code in enumerate(programs_in(page), 1)
     ]
 
 
-@pytest.mark.parametrize("code", blocks("python"))
+@pytest.mark.parametrize("code", programs())
 def test_a_program_runs(code, tmp_path):
-    (tmp_path / "test_example.py").write_text(code)
-    has_tests = re.search(r"^(async def test_|def test_|class Test)", code, re.M)
-    arguments = ["-m", "pytest", "-q", "-o", "trio_mode=true"] if has_tests else []
-    environment = {name: value for name, value in os.environ.items() if not name.endswith("_API_KEY")}
-
-    command = [sys.executable, *arguments, "test_example.py"]
-    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
+    run_program(code, tmp_path)
 
 
 def anchors_in(page):
@@ -50,3 +40,24 @@ def test_links_lead_somewhere(page):
             broken.append(f"{path}#{anchor}")
 
     assert broken == []
+
+
+# The name is not turnkeep's on PyPI, so a command must install from a checkout.
+BY_NAME = re.compile(
+    r"""\b(?:(?:pip3?|pipx|tool) install|(?:uv|poetry) add|uvx)\s+(?:[\w'"=.-]+ +)*\\?['"]?turnkeep\b(?![/.]\w)"""
+    r"|\bturnkeep\[[\w{]"
+)
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["pip install turnkeep", "pip install -U pytest turnkeep", "uv add turnkeep", "'turnkeep[{extra}]'"],
+)
+def test_an_install_by_name_is_recognised(command):
+    assert BY_NAME.search(command)
+
+
+def test_no_page_or_message_installs_turnkeep_by_name():
+    folders = ("actors", "benchmarks", "channels", "examples", "gateway", "storage")
+    sources = [path for folder in folders for path in (ROOT / folder).rglob("*.py")]
+    assert [path for path in (*PAGES, *sources) if BY_NAME.search(path.read_text())] == []

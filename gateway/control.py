@@ -1,0 +1,7 @@
+"""The control channel, the console and the probes, for a program that embeds the runtime."""
+
+from turnkeep.channels.control.server.listener import Control, open_control
+from turnkeep.channels.control.server.sockets import CannotListen
+from turnkeep.channels.control.settings import ControlLimits, ControlSettings, Token
+
+__all__ = ["CannotListen", "Control", "ControlLimits", "ControlSettings", "Token", "open_control"]
