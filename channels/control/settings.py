@@ -61,6 +61,10 @@ class ControlSettings:
     limits: ControlLimits = Factory(ControlLimits)
 
     def __attrs_post_init__(self) -> None:
+        for name in ("tokens", "allowed_origins", "allowed_hosts"):
+            if isinstance(getattr(self, name), str):
+                raise TypeError(f"{name} is a tuple, not one text. Write {name}=(...,)")
+
         tokens = [self.token, *(further.token for further in self.tokens)]
         if len(set(tokens)) < len(tokens):
             raise ValueError("two tokens are the same. Give each its own value")

@@ -69,3 +69,9 @@ async def test_a_runtime_that_has_stopped_cannot_serve():
     with pytest.raises(turnkeep.Refused, match="has stopped"):
         async with turnkeep.aio.open_control(runtime, SETTINGS):
             pass
+
+
+@pytest.mark.parametrize("name", ["tokens", "allowed_origins", "allowed_hosts"])
+def test_one_text_in_place_of_several_is_refused(name):
+    with pytest.raises(TypeError, match=f"{name} is a tuple"):
+        ControlSettings(token=SETTINGS.token, **{name: "app.example.com"})

@@ -44,7 +44,8 @@ def test_links_lead_somewhere(page):
 
 # The name is not turnkeep's on PyPI, so a command must install from a checkout.
 BY_NAME = re.compile(
-    r"""\b(?:(?:pip3?|pipx|tool) install|(?:uv|poetry) add|uvx)\s+(?:[\w'"=.-]+ +)*\\?['"]?turnkeep\b(?![/.]\w)"""
+    r"\b(?:(?:pip3?|pipx|tool) install|(?:uv|poetry) add|uvx)\s+"
+    r"""(?:[\w'"=.-]+ +)*\\?['"]?turnkeep\b(?![/.]\w)"""
     r"|\bturnkeep\[[\w{]"
 )
 
