@@ -9,7 +9,7 @@ from attrs import asdict, field, frozen, has
 from turnkeep.actors.contracts import limits
 from turnkeep.actors.contracts.hooks import ToolEvent
 from turnkeep.actors.contracts.messages import Block, File, Image, Text, is_well_formed
-from turnkeep.actors.contracts.secrets import without_url_passwords
+from turnkeep.actors.contracts.secrets import Secrets, without_url_passwords
 from turnkeep.actors.contracts.streams import ToolOutput
 from turnkeep.actors.contracts.text import cut
 from turnkeep.actors.contracts.tool import ToolContext, ToolError
@@ -39,7 +39,7 @@ async def call_tool(scope: Scope, call: Call) -> ToolFinished:
         result = await allowed_tool(scope, scope.agent.current_tools(), call.tool).invoke(arguments, context)
         if isinstance(result, Request):
             return ToolFinished(call.ticket, request=result)
-        content, failed = _as_content(result), False
+        content, failed = _as_content(result, secrets), False
     except ToolError as error:
         content, failed = (Text(without_url_passwords(str(error))),), True
     except (Exception, SystemExit) as error:
@@ -71,13 +71,16 @@ async def _after_hooks(
     return content
 
 
-def _as_content(result: object) -> tuple[Block, ...]:
+def _as_content(result: object, secrets: Secrets) -> tuple[Block, ...]:
+    def shortened(text: str) -> Text:
+        # Scrubbed first, or the cut could leave half of a secret, which nothing recognises.
+        return Text(cut(secrets.scrub(text), limits.TOOL_RESULT_CHARACTERS))
+
     items: Sequence[Any] = result if isinstance(result, list | tuple) else [result]
     if items and all(isinstance(item, Text | Image | File) for item in items):
         if not all(map(is_well_formed, items)):
             raise TypeError("every field of a Text, Image or File is text, and data is base64")
-        longest = limits.TOOL_RESULT_CHARACTERS
-        return tuple(Text(cut(item.text, longest)) if isinstance(item, Text) else item for item in items)
+        return tuple(shortened(item.text) if isinstance(item, Text) else item for item in items)
 
     if isinstance(result, bytes):
         text = result.decode("utf-8", "replace")
@@ -85,7 +88,7 @@ def _as_content(result: object) -> tuple[Block, ...]:
         text = result
     else:
         text = "Done." if result is None else json.dumps(result, ensure_ascii=False, default=_as_json)
-    return (Text(cut(text, limits.TOOL_RESULT_CHARACTERS)),)
+    return (shortened(text),)
 
 
 def _as_json(value: Any) -> object:

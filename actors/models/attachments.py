@@ -36,6 +36,11 @@ class Attachment:
     data: str
 
 
+def media_type_of(content: bytes) -> str:
+    """By its first bytes. Empty unless it is a PDF or an image that providers take."""
+    return next((kind for kind, magic in MAGIC_NUMBERS.items() if magic.match(content)), "")
+
+
 def show(block: Image | File) -> tuple[Text | Attachment, ...]:
     name = clean(block.name) if isinstance(block, File) else ""
 
@@ -50,8 +55,8 @@ def show(block: Image | File) -> tuple[Text | Attachment, ...]:
     except ValueError:
         return left_out("its data is damaged")
 
-    media_type = next((kind for kind, magic in MAGIC_NUMBERS.items() if magic.match(content)), None)
-    if media_type is not None:
+    media_type = media_type_of(content)
+    if media_type:
         data = base64.b64encode(content).decode()
         # Sharing the stored string saves a copy for as long as the message lives.
         attachment = Attachment(name, media_type, block.data if data == block.data else data)

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Annotated, BinaryIO
 
 from turnkeep.actors.contracts.messages import File, Image, Text
-from turnkeep.actors.contracts.secrets import MARK
+from turnkeep.actors.contracts.secrets import MARK, Secrets
 from turnkeep.actors.contracts.tool import Tool, ToolContext, ToolError
 from turnkeep.actors.effects.tool_calls import SessionContext
-from turnkeep.actors.models.attachments import MAGIC_NUMBERS, MAX_IMAGE_BASE64
+from turnkeep.actors.models.attachments import MAX_IMAGE_BASE64, media_type_of
 from turnkeep.actors.tools.confinement import Place, locate
 from turnkeep.actors.tools.function import tool
 from turnkeep.actors.tools.text_files import SAMPLE_BYTES, TextFormat, format_of, read_page, replace_text
@@ -38,7 +38,7 @@ def read(
     """Read a text file one page at a time, look at an image, or list a folder."""
     if offset < 0 or column < 0 or limit < 1:
         raise ToolError("offset, column and limit must be 1 or more.")
-    page = (max(offset, 1), max(column, 1), limit)
+    page = (_secrets_of(context), max(offset, 1), max(column, 1), limit)
 
     with locate(context.workspace, path) as place:
         if place.is_folder():
@@ -47,7 +47,7 @@ def read(
 
         with place.open() as file:
             sample = file.read(SAMPLE_BYTES)
-            media_type = next((kind for kind, magic in MAGIC_NUMBERS.items() if magic.match(sample)), "")
+            media_type = media_type_of(sample)
             if media_type.startswith("image/"):
                 content = _read_whole(file, path, LARGEST_IMAGE, "Make a smaller copy, and read that.")
                 return [Image(media_type, base64.b64encode(content).decode())]
@@ -67,7 +67,7 @@ def write(context: ToolContext, path: WorkspacePath, content: str) -> str:
                 old = file.read(LARGEST_EDITED_FILE).decode(format.encoding, "replace")
             _refuse_if_secret(context, path, old)
 
-        data = format.encode(format.adapt(content.removeprefix("\ufeff") if format.mark else content))
+        data = format.encode(format.adapt(content.removeprefix("\ufeff") if format.bom else content))
         place.replace(data)
     return f"Wrote {len(data):,} bytes to {path}."
 
@@ -119,9 +119,13 @@ def _lock_of(workspace: Path) -> threading.Lock:
     return _locks[hash(workspace) % len(_locks)]
 
 
+def _secrets_of(context: ToolContext) -> Secrets:
+    return context.scope.services.secrets if isinstance(context, SessionContext) else Secrets()
+
+
 def _refuse_if_secret(context: ToolContext, path: str, text: str) -> None:
-    """The model has read the mark in the secret's place, and must not put it there."""
-    if isinstance(context, SessionContext) and context.scope.services.secrets.scrub(text) != text:
+    """The model has read a placeholder in the secret's place, and must not put it there."""
+    if _secrets_of(context).scrub(text) != text:
         raise ToolError(
             f"{path!r} holds a secret, which you see as {MARK}. Nothing was changed. "
             "Use edit on the text before or after it."

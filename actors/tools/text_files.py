@@ -2,10 +2,12 @@
 
 import io
 import re
+from collections.abc import Iterator
 from typing import BinaryIO, TextIO
 
 from attrs import frozen
 
+from turnkeep.actors.contracts.secrets import Scrubber, Secrets
 from turnkeep.actors.contracts.tool import ToolError
 
 SAMPLE_BYTES = 8192
@@ -20,7 +22,7 @@ UNDECODED = re.compile("[\udc80-\udcff]")
 
 @frozen
 class TextFormat:
-    mark: bytes = b""
+    bom: bytes = b""
     encoding: str = "utf-8"
     line_end: str = "\n"
 
@@ -31,12 +33,12 @@ class TextFormat:
 
     def decode(self, content: bytes) -> str:
         try:
-            return content[len(self.mark) :].decode(self.encoding, self.errors)
+            return content[len(self.bom) :].decode(self.encoding, self.errors)
         except UnicodeDecodeError:
             raise ToolError(f"The file is marked as {self.encoding}, but is damaged.") from None
 
     def encode(self, text: str) -> bytes:
-        return self.mark + text.encode(self.encoding, self.errors)
+        return self.bom + text.encode(self.encoding, self.errors)
 
     def adapt(self, text: str) -> str:
         """New text, with this format's line ends."""
@@ -50,15 +52,15 @@ def format_of(content: bytes) -> TextFormat | None:
     from bs4.dammit import EncodingDetector
 
     # Padded, since an empty UTF-16 file is shorter than the four bytes that the library needs.
-    rest, marked = EncodingDetector.strip_byte_order_mark(content[:4].ljust(4))
-    mark, encoding = content[: 4 - len(rest)], marked or "utf-8"
-    sample = content[len(mark) : SAMPLE_BYTES].decode(encoding, "replace")
+    rest, declared = EncodingDetector.strip_byte_order_mark(content[:4].ljust(4))
+    bom, encoding = content[: 4 - len(rest)], declared or "utf-8"
+    sample = content[len(bom) : SAMPLE_BYTES].decode(encoding, "replace")
     if "\0" in sample:
         return None
 
     # A CR at the very end may be half of a CRLF.
     first = LINE_END.search(sample.removesuffix("\r"))
-    return TextFormat(mark, encoding, first[0] if first else "\n")
+    return TextFormat(bom, encoding, first[0] if first else "\n")
 
 
 def replace_text(text: str, old: str, new: str, *, everywhere: bool) -> tuple[str, int]:
@@ -88,13 +90,17 @@ def replace_text(text: str, old: str, new: str, *, everywhere: bool) -> tuple[st
     return pattern.sub(lambda _: new, text), count
 
 
-def read_page(file: BinaryIO, format: TextFormat, line: int, column: int, most_lines: int) -> str:
+def read_page(
+    file: BinaryIO, format: TextFormat, secrets: Secrets, line: int, column: int, most_lines: int
+) -> str:
     """Text from a line and column, both counted from 1, and how to go on. Memory use is bounded."""
-    file.seek(len(format.mark))
+    file.seek(len(format.bom))
     errors = "surrogateescape" if format.encoding == "utf-8" else "replace"
     with io.TextIOWrapper(file, format.encoding, errors) as reader:
-        text = _seek(reader, line, column)
-        text += reader.read(PAGE_CHARACTERS + 1)
+        chunks = _scrubbed_chunks(reader, secrets)
+        text = _seek(chunks, line, column)
+        while len(text) <= PAGE_CHARACTERS and (chunk := next(chunks, None)) is not None:
+            text += chunk
 
     if not text:
         return "[The file is empty.]" if (line, column) == (1, 1) else "[The file ends before that place.]"
@@ -118,13 +124,21 @@ def _cut_page(text: str, line: int, column: int, most_lines: int) -> tuple[str, 
     return text[:PAGE_CHARACTERS], f"offset={line}, column={column + PAGE_CHARACTERS}"
 
 
-def _seek(reader: TextIO, line: int, column: int) -> str:
+def _scrubbed_chunks(reader: TextIO, secrets: Secrets) -> Iterator[str]:
+    """Lines and columns count scrubbed text, so that no page can start or end inside a secret."""
+    scrubber = Scrubber(secrets)
+    while chunk := reader.read(PAGE_CHARACTERS):
+        yield scrubber.feed(chunk)
+    yield scrubber.feed("", final=True)
+
+
+def _seek(chunks: Iterator[str], line: int, column: int) -> str:
     """Move to a place, and return the text that was read beyond it."""
     lines_left = line - 1
     columns_left = column - 1
 
     for _ in range(FURTHEST_PAGE // PAGE_CHARACTERS):
-        if not (chunk := reader.read(PAGE_CHARACTERS)):
+        if (chunk := next(chunks, None)) is None:
             return ""
 
         if (line_ends := chunk.count("\n")) < lines_left:

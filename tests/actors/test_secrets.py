@@ -3,8 +3,11 @@ import os
 import pytest
 
 import turnkeep
+from turnkeep.actors.contracts import limits
 from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.kernel.logs import describe, log_fault
+from turnkeep.actors.tools.text_files import PAGE_CHARACTERS
+from turnkeep.testing import open_harness
 
 KEY = "sk-very-secret"
 
@@ -127,3 +130,42 @@ async def test_a_file_that_is_read_and_written_back_keeps_its_secret(tmp_path, m
     assert "holds a secret" in written and "holds a secret" in edited
     assert next(tmp_path.rglob("env")).read_text() == f"A=3 K={KEY}"
     assert next(tmp_path.rglob("notes")).read_text() == "Keys show as [secret]."
+
+
+@pytest.mark.parametrize("form", [str, str.encode, turnkeep.Text, lambda text: {"": text}])
+async def test_a_long_result_is_not_cut_inside_a_secret(form, autojump_clock):
+    longest = limits.TOOL_RESULT_CHARACTERS
+
+    @turnkeep.tool
+    async def dump() -> object:
+        """Return a text with the key across each end of the part that is left out."""
+        return form("." * (longest * 3 // 4 - 11) + KEY + "." * longest + KEY + "." * (longest // 4 - 9))
+
+    options = {"model": Caller(("dump", "{}")), "tools": [dump], "secrets": [KEY]}
+    async with open_harness(**options) as harness:
+        await harness.session().ask("Go")
+        (stored,) = [text for role, text in await harness.session().transcript() if role == "tool"]
+
+    assert "characters left out" in stored
+    assert KEY[:5] not in stored and KEY[-7:] not in stored
+
+
+async def test_no_page_of_a_file_starts_or_ends_inside_a_secret(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    start = "." * (PAGE_CHARACTERS - 5)
+
+    @turnkeep.tool
+    async def prepare(context: turnkeep.ToolContext) -> None:
+        """Make the file."""
+        (context.workspace / "long").write_text(f"{start}{KEY} end")
+
+    _, first, second = await results_of(
+        ("prepare", "{}"),
+        ("read", '{"path": "long"}'),
+        ("read", f'{{"path": "long", "column": {PAGE_CHARACTERS + 1}}}'),
+        tools=[prepare],
+        builtin_tools=["read"],
+        workspace=tmp_path,
+    )
+
+    assert first.partition("\n")[0] + second == f"{start}[secret] end"

@@ -18,7 +18,7 @@ from pydantic import TypeAdapter, ValidationError
 from turnkeep.actors.contracts.messages import Image, Text
 from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.contracts.tool import ToolContext, ToolError
-from turnkeep.actors.models.attachments import MAGIC_NUMBERS, show
+from turnkeep.actors.models.attachments import media_type_of, show
 from turnkeep.actors.tools.confinement import locate
 from turnkeep.actors.tools.mcp.server_log import Remarks
 
@@ -80,7 +80,7 @@ def blocks_of(result: types.CallToolResult, context: ToolContext, secrets: Secre
         if audience == ["user"]:
             blocks.append(Text("[The server means the next part for the user, who has not seen it.]"))
         # An error is text alone, and only a file can be passed on to the user.
-        blocks += _blocks_of(content, context, keep=result.is_error or audience == ["user"])
+        blocks += _blocks_of(content, context, secrets, keep=result.is_error or audience == ["user"])
     blocks = [Text(secrets.scrub(block.text)) if isinstance(block, Text) else block for block in blocks]
 
     if result.is_error:
@@ -89,7 +89,9 @@ def blocks_of(result: types.CallToolResult, context: ToolContext, secrets: Secre
     return blocks or [Text("")]
 
 
-def _blocks_of(content: types.ContentBlock, context: ToolContext, *, keep: bool) -> list[Text | Image]:
+def _blocks_of(
+    content: types.ContentBlock, context: ToolContext, secrets: Secrets, *, keep: bool
+) -> list[Text | Image]:
     match content:
         case types.TextContent():
             return [Text(content.text)]
@@ -103,7 +105,8 @@ def _blocks_of(content: types.ContentBlock, context: ToolContext, *, keep: bool)
             if isinstance(resource, types.TextResourceContents):
                 return [Text(f"[{resource.uri}]\n{resource.text}")]
             media_type = resource.mime_type or "application/octet-stream"
-            return _binary(resource.uri, media_type, resource.blob, context, keep=keep)
+            # Scrubbed before the file's name is cut from it.
+            return _binary(secrets.scrub(resource.uri), media_type, resource.blob, context, keep=keep)
 
 
 def _binary(name: str, media_type: str, data: str, context: ToolContext, *, keep: bool) -> list[Text | Image]:
@@ -114,7 +117,7 @@ def _binary(name: str, media_type: str, data: str, context: ToolContext, *, keep
         return [Text(f"[{name} ({media_type}) is left out: its data is not base64.]")]
 
     shown: list[Text | Image] = []
-    found = next((kind for kind, magic in MAGIC_NUMBERS.items() if magic.match(content)), "")
+    found = media_type_of(content)
     if found.startswith("image/") and not isinstance(show(Image(found, data))[-1], Text):
         shown = [Image(found, data)]
         if not keep:

@@ -5,14 +5,17 @@ import json
 import re
 
 import pytest
+from mcp import types
 
 from tests.support.mcp_calls import connected, patience_for_a_loaded_machine  # noqa: F401
 from tests.support.processes import eventually
 from tests.support.scripted_mcp_server import scripted
 from tests.support.tool_calls import context_in
 from turnkeep.actors.contracts.messages import Image, Text
+from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.contracts.tool import ToolError
 from turnkeep.actors.models.conformance import PIXEL
+from turnkeep.actors.tools.mcp.results import blocks_of
 
 PICTURE = {"type": "image", "mimeType": "image/png", "data": PIXEL}
 
@@ -146,3 +149,13 @@ async def test_a_request_from_the_server_is_refused_in_the_log(call, caplog, met
     [echo] = await call(send=[{"id": "asked", "method": method, "params": params}])
     assert "error" in json.loads(echo.text)["answer"]
     assert f"asked for {method}" in caplog.text
+
+
+def test_a_saved_resource_has_no_part_of_a_secret_in_its_name(workspace):
+    key = "0123456789abcdef" * 5
+    result = types.CallToolResult.model_validate({"content": [blob(f"db://a/{key}", "audio/wav", b"RIFF")]})
+
+    (block,) = blocks_of(result, context_in(workspace, print), Secrets([key]))
+
+    assert saved(workspace, block.text).read_bytes() == b"RIFF"
+    assert key[-16:] not in block.text
