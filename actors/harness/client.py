@@ -1,4 +1,4 @@
-"""The scenario's side of a session: a careful client, which outlives the gateways that it talks to."""
+"""The scenario's side of a session: a client that retries across crashes of the gateways."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ import trio
 import trio.testing
 from attrs import evolve, field, frozen
 
-from turnkeep.actors.api.core import Core, core_of
+from turnkeep.actors.api.core import Core
 from turnkeep.actors.api.session import Session
 from turnkeep.actors.api.turn import Outcome, Turn
 from turnkeep.actors.context.journal import Journal
@@ -33,7 +33,7 @@ def patiently(seconds: float, what: str) -> Iterator[None]:
     raise AssertionError(f"{what} in {seconds:,.0f} s of virtual time.")
 
 
-class _Door:
+class _RetryingWriter:
     """Takes the supervisor's place. A request that a crash left in doubt is sent again with its id."""
 
     def __init__(self, gateways: Sequence[Gateway], numbers: Iterator[int]) -> None:
@@ -48,7 +48,7 @@ class _Door:
         while True:
             gateway = next((gateway for gateway in self._gateways if gateway.up), self._gateways[0])
             try:
-                return await core_of(gateway.runtime).writer().ask(key, keyed)
+                return await gateway._supervisor.ask(key, keyed)
             except ConnectionLost:
                 keyed, extra_tries = evolve(keyed, fresh=False), TRIES_AFTER_A_CRASH
             except Refused as refusal:
@@ -61,10 +61,10 @@ class _Door:
 
 @frozen(kw_only=True)
 class _ClientCore(Core):
-    door: _Door
+    retrying: _RetryingWriter
 
     async def ask_keyed(self, key: str, keyed: KeyedRequest) -> Answer:
-        return await self.door.ask(key, keyed)
+        return await self.retrying.ask(key, keyed)
 
 
 def client_core(world: World, gateways: Sequence[Gateway], numbers: Iterator[int]) -> Core:
@@ -75,7 +75,7 @@ def client_core(world: World, gateways: Sequence[Gateway], numbers: Iterator[int
         commands=world.commands,
         secrets=world.secrets,
         agent_for=lambda key: world.agent,
-        door=_Door(gateways, numbers),
+        retrying=_RetryingWriter(gateways, numbers),
         poll=math.inf,
     )
 

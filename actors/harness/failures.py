@@ -1,4 +1,4 @@
-"""Makes sure that what goes wrong in a scenario is seen, and comes with its story."""
+"""Reports the failures that the runtime would swallow, and attaches the timeline to each."""
 
 import logging
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ def raise_swallowed_assertion(timeline: Timeline) -> None:
 
 
 @contextmanager
-def told_with(timeline: Timeline) -> Iterator[None]:
+def timeline_attached(timeline: Timeline) -> Iterator[None]:
     try:
         yield
     except BaseException as error:

@@ -5,7 +5,7 @@ from typing import cast
 import trio
 import trio.testing
 
-from turnkeep.actors.api.core import core_of
+from turnkeep.actors.api.core import Core, core_of
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.api.startup import DRAIN_SECONDS, start_core
 from turnkeep.actors.contracts.agent import Agent
@@ -14,10 +14,12 @@ from turnkeep.actors.contracts.streams import Passing
 from turnkeep.actors.contracts.tool import Commands
 from turnkeep.actors.harness.events import Answered, Happened, Requested
 from turnkeep.actors.harness.process import Process
+from turnkeep.actors.harness.recorders import WatchedChannel, WatchedCommands, watched_agent
 from turnkeep.actors.harness.store import WatchedStore
-from turnkeep.actors.harness.witnesses import WatchedChannel, WatchedCommands, watched_agent
 from turnkeep.actors.harness.world import World
 from turnkeep.actors.kernel.behaviour import Answer, KeyedRequest
+from turnkeep.actors.kernel.supervisor import Supervisor
+from turnkeep.actors.session.state import State
 from turnkeep.actors.tools.user_functions import INLINE
 from turnkeep.storage.contract import Store
 
@@ -42,10 +44,14 @@ class Gateway:
 
     @property
     def runtime(self) -> Runtime:
-        """The runtime of its present life. Handles from it die with the gateway."""
+        """The runtime of its present process. Handles from it die with the gateway."""
         if self._runtime is None:
             raise Refused(f"Gateway {self.name} is down. Call restart() first.", "unavailable")
         return self._runtime
+
+    @property
+    def _supervisor(self) -> Supervisor[State]:
+        return core_of(self.runtime).writer()
 
     async def crash(self) -> None:
         """As `kill -9` does. `finally` blocks still run, but nothing reaches the store or a channel."""
@@ -102,8 +108,7 @@ class Gateway:
         self._start_wanted, self._stop_wanted, self._ended = trio.Event(), trio.Event(), trio.Event()
         process.record(Happened("the gateway starts"))
 
-        with trio.CancelScope() as scope:
-            process.scopes.add(scope)
+        with process.until_killed():
             await self._serve(process)
             process.record(Happened("the gateway has stopped"))
 
@@ -132,9 +137,8 @@ class Gateway:
             drain=0.0,
             timing=world.timing,
         ) as core:
-            runtime = Runtime(core)
-            _listen_in(runtime, process, world)
-            self._runtime = runtime if process.alive else None
+            _record_requests(core, process, world)
+            self._runtime = Runtime(core) if process.alive else None
             await self._stop_wanted.wait()
             await core.writer().drain(self._drain)
             self._runtime = None
@@ -145,16 +149,14 @@ class Gateway:
             self._world.on_swept()
 
 
-def _listen_in(runtime: Runtime, process: Process, world: World) -> None:
-    """Record each request and answer at the door, and pass what is streamed on to the scenario."""
-    core = core_of(runtime)
+def _record_requests(core: Core, process: Process, world: World) -> None:
+    """Record each request and answer, and pass what is streamed on to the scenario."""
     supervisor, feed = core.writer(), core.feed
     ask, show = supervisor.ask, feed.show
 
     async def recording_ask(key: str, keyed: KeyedRequest) -> Answer:
         INLINE.set(True)
-        with trio.CancelScope() as scope:
-            process.scopes.add(scope)
+        with process.until_killed():
             try:
                 if process.alive:
                     process.record(Requested(keyed, key=key))
@@ -164,8 +166,6 @@ def _listen_in(runtime: Runtime, process: Process, world: World) -> None:
             except Refused as refusal:
                 process.record(Answered(keyed, refusal, key=key))
                 raise
-            finally:
-                process.scopes.discard(scope)
 
         raise ConnectionLost(f"Gateway {process.name} went away before it answered.", "unavailable")
 

@@ -1,7 +1,8 @@
-"""One life of one gateway, from its start to its crash or stop."""
+"""One simulated process of a gateway, from its start to its crash or stop."""
 
 import types
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Generator, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import trio
@@ -13,7 +14,7 @@ Result = TypeVar("Result")
 
 
 class Process:
-    """All that a gateway does to the world passes through here, so a dead one does nothing."""
+    """Every effect of a gateway goes through here, so that none happens after a crash."""
 
     def __init__(self, name: str, timeline: Timeline, at_point: Callable[[str], None] | None) -> None:
         self.name = name
@@ -21,7 +22,7 @@ class Process:
         self.cut_off_until = 0.0
         self.cut_off_at_commit = 0.0
         """For how long to cut it off when it next commits."""
-        self.scopes: set[trio.CancelScope] = set()
+        self._scopes: set[trio.CancelScope] = set()
         """Of its tasks, and of the callers that wait for it."""
         self._timeline = timeline
         self._at_point = at_point
@@ -35,8 +36,18 @@ class Process:
 
     def kill(self) -> None:
         self.alive = False
-        for scope in list(self.scopes):
+        for scope in list(self._scopes):
             scope.cancel()
+
+    @contextmanager
+    def until_killed(self, *, shield: bool = False) -> Iterator[None]:
+        """A cancel scope that `kill` cancels."""
+        with trio.CancelScope(shield=shield) as scope:
+            self._scopes.add(scope)
+            try:
+                yield
+            finally:
+                self._scopes.discard(scope)
 
     def cut_off(self, seconds: float) -> None:
         self.record(Happened(f"the gateway is cut off from the store for {seconds:g} s"))
@@ -48,17 +59,14 @@ class Process:
         if self._at_point and self.alive:
             self._at_point(label)
 
-    async def vanish(self) -> None:
-        """End the calling task, even one that is shielded."""
-        await trio.lowlevel.checkpoint()
-        raise ProcessDied
-
     async def do(self, work: Work, action: Callable[[], Awaitable[Result]]) -> Result:
         """Carry out an effect and record it. It has a crash point at each end, and wherever it waits."""
         name = f"{name_of(work)} in {work.key!r}" if self._at_point else ""
         self.pass_point(f"before {name}")
         if not self.alive:
-            await self.vanish()
+            # An exception ends even a task that is shielded.
+            await trio.lowlevel.checkpoint()
+            raise ProcessDied
 
         self.record(work)
         try:
@@ -79,7 +87,7 @@ class Process:
 
 
 class ProcessDied(Exception):
-    """Shielded work met the end of its gateway."""
+    """Raised in shielded work whose gateway has crashed."""
 
 
 def _is_cancellation(error: BaseException) -> bool:

@@ -1,6 +1,5 @@
-"""The harness: what a scenario holds in its hand."""
+"""`Harness`: the gateways, fakes and clock that a scenario controls."""
 
-import shutil
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
@@ -14,7 +13,6 @@ from attrs import evolve
 
 from turnkeep.actors.api.agent import make_agent
 from turnkeep.actors.api.channel import Channel
-from turnkeep.actors.api.core import core_of
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.api.startup import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE
 from turnkeep.actors.contracts.agent import Agent
@@ -30,7 +28,7 @@ from turnkeep.actors.harness.checks.verdict import check_guarantees
 from turnkeep.actors.harness.client import Chat, client_core, patiently
 from turnkeep.actors.harness.commands import FakeCommands
 from turnkeep.actors.harness.events import Happened, Stored
-from turnkeep.actors.harness.failures import errors_logged_to, raise_swallowed_assertion, told_with
+from turnkeep.actors.harness.failures import errors_logged_to, raise_swallowed_assertion, timeline_attached
 from turnkeep.actors.harness.gateway import Gateway
 from turnkeep.actors.harness.model import ScriptedModel
 from turnkeep.actors.harness.store import StoreFaults
@@ -109,7 +107,7 @@ class Harness:
             max_model_calls=max_model_calls,
             points=SWEEP.get(),
             on_swept=self._rewind_scripts,
-            on_stored=self._hear_of,
+            on_stored=self._on_stored,
         )
         self.gateways = [Gateway(f"g{number + 1}", self._world) for number in range(gateways)]
 
@@ -152,7 +150,7 @@ class Harness:
         self._clock_offset += seconds
         for gateway in self.gateways:
             if gateway.up:
-                core_of(gateway.runtime).writer().notice_clock_change()
+                gateway._supervisor.notice_clock_change()
         await self.sleep()
 
     async def crash(self) -> None:
@@ -179,7 +177,7 @@ class Harness:
         if self._world.points:
             self._world.points.timelines.append(self.timeline)
 
-        with self._workspace(), errors_logged_to(self.timeline), told_with(self.timeline):
+        with self._workspace(), errors_logged_to(self.timeline), timeline_attached(self.timeline):
             async with background() as nursery:
                 for gateway in self.gateways:
                     nursery.start_soon(gateway._keep)
@@ -194,7 +192,7 @@ class Harness:
                         gateway._switch_off()
 
     async def _finish(self) -> None:
-        """The faults stop, and then every promise is due."""
+        """Stop the faults, wait for the sessions to settle, and check the guarantees."""
         self.timeline.add(Happened("the scenario is over: faults stop, and all must settle"))
         self.store.heal()
         self.channel.down = False
@@ -221,22 +219,19 @@ class Harness:
 
     async def _busy(self, *, first_only: bool = False) -> list[str]:
         channels = {channel.name for channel in self._world.channels}
-        busy = []
+        memory, busy = self._world.memory, []
         for key, stored in list(self._commits.items()):
             state = decode_state(stored.commit.state)
             deliveries = any(delivery.route.channel in channels for delivery in state.outbox)
             erasing = state.erasure and (state.erasure.ticket or state.suspended)
             work = state.open_turns() or state.jobs or state.hooks or state.peer_requests or state.summary
-            if work or deliveries or erasing or (self._world.memory.lease and await self._has_mail(key)):
+            if work or deliveries or erasing or (memory.lease and await memory.inbox(key, 1)):
                 busy.append(key)
                 if first_only:
                     break
         return busy
 
-    async def _has_mail(self, key: str) -> bool:
-        return bool(await self._world.memory.inbox(key, 1))
-
-    def _hear_of(self, stored: Stored) -> None:
+    def _on_stored(self, stored: Stored) -> None:
         self._commits[stored.key] = stored
         self._stored.set()
         if stored.entries:
@@ -268,12 +263,9 @@ class Harness:
 
     @contextmanager
     def _workspace(self) -> Iterator[None]:
-        folder = Path(tempfile.mkdtemp(prefix="turnkeep-"))
-        self._world.agent = evolve(self._world.agent, workspace=folder)
-        try:
+        with tempfile.TemporaryDirectory(prefix="turnkeep-", ignore_cleanup_errors=True) as folder:
+            self._world.agent = evolve(self._world.agent, workspace=Path(folder))
             yield
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
 
 
 def open_harness(*, check: bool = True, **options: Any) -> AbstractAsyncContextManager[Harness]:

@@ -1,4 +1,4 @@
-"""The words of a script, which the fake model, commands and channel all understand."""
+"""The steps of a script that the fake model, commands and channel share."""
 
 import json
 import math
@@ -65,7 +65,7 @@ def parts_of(step: object) -> Iterator[object]:
 
 
 def check_steps(steps: object, *kinds: type | UnionType) -> None:
-    """Refuse a slip now. Once it was played, the runtime would take it for a fault, and carry on."""
+    """Refuse a wrong step now. Once it was played, the runtime would take it for a fault, and carry on."""
     for part in parts_of(steps):
         if not isinstance(part, (Stall, Hold, BaseException, *kinds)):
             raise TypeError(f"{part!r} has no meaning in this script. See the steps in docs/testing.md.")

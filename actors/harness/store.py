@@ -140,7 +140,9 @@ class WatchedStore:
     async def _meet_faults(self, operation: str, key: str, moment: Moment) -> None:
         process = self._process
         if moment == "before" and process.cut_off_until and process.cut_off_until > trio.current_time():
-            await self._wait_for_network(shield=operation == "commit")
+            # A commit that is on its way arrives, even if its sender has given up.
+            with process.until_killed(shield=operation == "commit"):
+                await trio.sleep_until(process.cut_off_until)
 
         if process.alive and (part := self._faults._take(operation, key, moment)):
             if not self._faults.down:
@@ -151,12 +153,3 @@ class WatchedStore:
         if not process.alive:
             await trio.lowlevel.checkpoint()
             raise StoreUnavailable("This gateway is dead.")
-
-    async def _wait_for_network(self, *, shield: bool) -> None:
-        """A commit that is on its way arrives, even if its sender has given up."""
-        with trio.CancelScope(shield=shield) as scope:
-            self._process.scopes.add(scope)
-            try:
-                await trio.sleep_until(self._process.cut_off_until)
-            finally:
-                self._process.scopes.discard(scope)

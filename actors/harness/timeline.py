@@ -22,7 +22,7 @@ TEXT_SHOWN = 110
 
 
 class Timeline:
-    """Print it."""
+    """A scenario's events. `str` gives them as text, one on each line."""
 
     def __init__(self) -> None:
         self.events: list[Event] = []

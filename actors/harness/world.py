@@ -1,4 +1,4 @@
-"""All that outlives a gateway: the store, the clock, the agent's code, and what lies beyond."""
+"""All that outlives a gateway: the store, the clock, the agent, and the fake services."""
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar

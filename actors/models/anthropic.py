@@ -4,19 +4,17 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from attrs import frozen
-
 from turnkeep.actors.contracts.messages import Text, Thinking, ToolCall, Usage
 from turnkeep.actors.contracts.model import ModelError, ModelRequest, ToolSpec
 from turnkeep.actors.models.attachments import PDF, Attachment
-from turnkeep.actors.models.endpoint import Endpoint
+from turnkeep.actors.models.dialect import Dialect
 from turnkeep.actors.models.history import Audience
-from turnkeep.actors.models.items import Item, Reply, Result, as_prompt
+from turnkeep.actors.models.items import AssistantItem, Item, ResultItem, user_item
 from turnkeep.actors.models.json_pieces import describe_tool, encode, encode_body
 from turnkeep.actors.models.memo import remembered
 from turnkeep.actors.models.options import options_for
 from turnkeep.actors.models.partial_reply import Part, PartialReply, declined
-from turnkeep.actors.models.prompt_cache import split_notes
+from turnkeep.actors.models.prompt_cache import split_transient
 from turnkeep.actors.models.request_cache import encode_history
 from turnkeep.actors.models.sse import Event, as_json, malformed, take, take_all, tokens
 from turnkeep.actors.models.text import clean
@@ -33,13 +31,7 @@ ANSWER_TOKENS = 16_384
 USAGE_FIELDS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
-@frozen
-class Messages:
-    model: str
-    endpoint: Endpoint
-    max_output_tokens: int | None
-    options: Mapping[str, Any]
-
+class Messages(Dialect):
     def url(self, audience: Audience) -> str:
         return self.endpoint.url_of("/v1/messages")
 
@@ -58,26 +50,26 @@ class Messages:
         # Writing to the cache costs extra, and nothing reads a summary's request again.
         cached = request.purpose == "reply" and "cache_control" not in self.options
         instructions = encode({"type": "text", "text": clean(request.instructions)})
-        history, notes = split_notes(request.messages)
+        history, transient = split_transient(request.messages)
         messages = encode_history(history, audience, _messages)
 
         if cached:
-            messages = _with_marks(messages)
-        if notes:
-            blocks = (_blocks(as_prompt(note, audience.timezone)) for note in notes)
+            messages = _with_breakpoints(messages)
+        if transient:
+            blocks = (_blocks(user_item(message, audience.timezone)) for message in transient)
             messages[-1] = b",".join([messages[-1].removesuffix(b"]}"), *blocks]) + b"]}"
 
         return encode_body(
             self._fields(request, audience),
-            system=[_marked(instructions) if cached else instructions]
+            system=[_with_breakpoint(instructions) if cached else instructions]
             if request.instructions.strip()
             else [],
             tools=map(_tool, request.tools),
             messages=messages,
         )
 
-    def reader(self, draft: PartialReply) -> "MessageReader":
-        return MessageReader(draft)
+    def reader(self, partial: PartialReply) -> "MessageReader":
+        return MessageReader(partial)
 
     def _fields(self, request: ModelRequest, audience: Audience) -> dict[str, Any]:
         budget = tokens(self.options.get("thinking"), "budget_tokens")
@@ -104,7 +96,7 @@ def _messages(items: Sequence[Item], audience: Audience) -> list[bytes]:
     groups: list[list[bytes]] = []
     for item in items:
         # The user's side has the even places, and two replies are never neighbours.
-        if len(groups) % 2 and type(item) is not Reply:
+        if len(groups) % 2 and type(item) is not AssistantItem:
             groups[-1].append(_blocks(item))
         else:
             groups.append([_blocks(item)])
@@ -114,15 +106,15 @@ def _messages(items: Sequence[Item], audience: Audience) -> list[bytes]:
     return [b'{"role":"%b","content":[%b]}' % (roles[index % 2], turn) for index, turn in enumerate(turns)]
 
 
-def _with_marks(messages: list[bytes]) -> list[bytes]:
-    """The cache is searched only 20 blocks back from a mark, so the previous request's end keeps its own."""
-    marked = messages.copy()
+def _with_breakpoints(messages: list[bytes]) -> list[bytes]:
+    """The cache is searched only 20 blocks back from a breakpoint, so the last request's end keeps one."""
+    changed = messages.copy()
     for index in (-1, -3) if len(messages) > 1 else (-1,):
-        marked[index] = _marked(messages[index].removesuffix(b"]}")) + b"]}"
-    return marked
+        changed[index] = _with_breakpoint(messages[index].removesuffix(b"]}")) + b"]}"
+    return changed
 
 
-def _marked(blocks: bytes) -> bytes:
+def _with_breakpoint(blocks: bytes) -> bytes:
     """Make the last of these blocks the end of a cached prefix."""
     return blocks[:-1] + b',"cache_control":{"type":"ephemeral"}}'
 
@@ -134,7 +126,7 @@ def _tool(tool: ToolSpec) -> bytes:
 
 @remembered
 def _blocks(item: Item) -> bytes:
-    if isinstance(item, Result):
+    if isinstance(item, ResultItem):
         result = {"type": "tool_result", "tool_use_id": item.id, "content": item.text}
         return encode({**result, "is_error": True} if item.error else result)
 
@@ -160,8 +152,8 @@ def _block(part: Text | Attachment | Thinking | ToolCall) -> dict[str, Any]:
 class MessageReader:
     """Skips events and blocks of a type that it does not know, as the API asks its clients to."""
 
-    def __init__(self, draft: PartialReply) -> None:
-        self.draft = draft
+    def __init__(self, partial: PartialReply) -> None:
+        self.partial = partial
         self._parts: dict[int, Part | None] = {}
         self._counts = dict.fromkeys(USAGE_FIELDS, 0)
 
@@ -176,26 +168,26 @@ class MessageReader:
             case "message_delta":
                 self._stop(take(event, "delta", dict), event.get("usage"))
             case "message_stop":
-                self.draft.complete = self.draft.closed = True
+                self.partial.complete = self.partial.closed = True
             case "message":
                 for block in take_all(event, "content"):
                     self._start(block)
                 self._stop(event, event.get("usage"))
 
     def _start(self, block: Event) -> Part | None:
-        draft = self.draft
+        partial = self.partial
         match block.get("type"):
             case "text" | "thinking" as kind:
-                part = draft.start(kind)
-                part.signature = draft.count(take(block, "signature", str))
-                draft.write(part, take(block, kind, str))
+                part = partial.start(kind)
+                part.signature = partial.count(take(block, "signature", str))
+                partial.write(part, take(block, kind, str))
             case "redacted_thinking":
-                part = draft.start("redacted")
-                part.signature = draft.count(take(block, "data", str))
+                part = partial.start("redacted")
+                part.signature = partial.count(take(block, "data", str))
             case "tool_use":
-                part = draft.start("call", take(block, "id", str), take(block, "name", str))
+                part = partial.start("call", take(block, "id", str), take(block, "name", str))
                 if arguments := take(block, "input", dict):
-                    draft.write(part, as_json(arguments))
+                    partial.write(part, as_json(arguments))
             case _:
                 return None
         return part
@@ -204,17 +196,17 @@ class MessageReader:
         if index not in self._parts:
             if delta.get("type") != "text_delta":
                 raise malformed("it adds to a block that never started")
-            self._parts[index] = self.draft.start("text")
+            self._parts[index] = self.partial.start("text")
         if (part := self._parts[index]) is None:
             return
 
         match delta.get("type"), part.kind:
             case ("text_delta", "text") | ("thinking_delta", "thinking"):
-                self.draft.write(part, take(delta, part.kind, str))
+                self.partial.write(part, take(delta, part.kind, str))
             case "input_json_delta", "call":
-                self.draft.write(part, take(delta, "partial_json", str))
+                self.partial.write(part, take(delta, "partial_json", str))
             case "signature_delta", "thinking":
-                part.signature = self.draft.count(take(delta, "signature", str))
+                part.signature = self.partial.count(take(delta, "signature", str))
 
     def _stop(self, ending: Event, usage: object) -> None:
         self._count(usage)
@@ -225,11 +217,11 @@ class MessageReader:
         if reason == "schema_enforcement_failed":
             raise ModelError("The model's reply did not match the schema that it was given.")
         if reason:
-            self.draft.complete = True
-            self.draft.truncated = reason in ("max_tokens", "model_context_window_exceeded")
+            self.partial.complete = True
+            self.partial.truncated = reason in ("max_tokens", "model_context_window_exceeded")
 
     def _count(self, usage: object) -> None:
         # Counts are running totals, and a later event repeats only some of them.
         if isinstance(usage, dict):
             self._counts = {name: tokens(usage, name) or count for name, count in self._counts.items()}
-            self.draft.usage = Usage(*self._counts.values())
+            self.partial.usage = Usage(*self._counts.values())

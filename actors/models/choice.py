@@ -66,8 +66,9 @@ def choose_model(
         raise ValueError(f"idle_timeout is {idle_timeout}. Make it more than 0 seconds.")
 
     from turnkeep.actors.models import anthropic, openai, responses
+    from turnkeep.actors.models.dialect import Dialect
     from turnkeep.actors.models.endpoint import Endpoint
-    from turnkeep.actors.models.remote import Dialect, RemoteModel
+    from turnkeep.actors.models.remote import RemoteModel
 
     audience = first_audience(profile, model, url)
     audience = evolve(audience, model=f"{provider}:{model}", api=_checked_api(api, audience.api))

@@ -89,13 +89,13 @@ def _fields(audience: Audience, said: str) -> Iterator[Audience]:
         yield evolve(audience, sealed_reasoning=False)
     if "prompt_cache_key" in said:
         yield evolve(audience, cache_key=False)
-    if audience.mark and audience.mark in said:
-        yield evolve(audience, mark="")
+    if audience.cache_field and audience.cache_field in said:
+        yield evolve(audience, cache_field="")
 
 
 def _messages(audience: Audience, said: str) -> Iterator[Audience]:
     if ABOUT_TEXT_PARTS.search(said):
-        yield evolve(audience, text_parts=False, mark="")
+        yield evolve(audience, text_parts=False, cache_field="")
     if ABOUT_TURNS.search(said):
         yield evolve(audience, alternating=True)
     if ABOUT_SHORT_IDS.search(said):

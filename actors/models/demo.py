@@ -55,18 +55,18 @@ class DemoModel:
 
 def _latest_input(messages: Sequence[Message]) -> Message:
     """What to respond to: the newest question or result since the last reply, or else a system message."""
-    note = None
+    system = None
     for index in reversed(range(len(messages))):
         message = messages[index]
         if message.role == "assistant":
             break
         if message.role != "system":
             return message
-        if message.label == "notice" and note is not None:
+        if message.label == "notice" and system is not None:
             break
-        note = note or message
+        system = system or message
 
-    return note or Message("user", ())
+    return system or Message("user", ())
 
 
 def _call_asked_for(question: str, tools: Sequence[str], *, id: str) -> ToolCall | None:

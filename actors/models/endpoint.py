@@ -34,9 +34,9 @@ LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class Reader(Protocol):
-    """Writes one provider's events into a draft."""
+    """Writes one provider's events into a partial reply."""
 
-    draft: PartialReply
+    partial: PartialReply
 
     def read(self, event: Event) -> None: ...
 
@@ -69,7 +69,7 @@ class Endpoint:
             path = path.removesuffix("/v1")
         return self._url._replace(path=path + route).geturl()
 
-    async def post(self, url: str, headers: Mapping[str, str], body: bytes, reader: Reader) -> None:
+    async def call(self, url: str, headers: Mapping[str, str], body: bytes, reader: Reader) -> None:
         """Feed the response to `reader`. Cancellation closes the connection."""
         client = await self._client()
         headers = merged({**HEADERS, **headers}, self._headers)
@@ -84,7 +84,7 @@ class Endpoint:
             ):
                 await self._receive(response, chunks, reader)
         except (httpx2.HTTPError, httpx2.InvalidURL, ssl.SSLError) as error:
-            if not reader.draft.complete:
+            if not reader.partial.complete:
                 raise self._unreachable(error) from None
 
     async def _client(self) -> "httpx2.AsyncClient":
@@ -152,7 +152,7 @@ class Endpoint:
             if events := splitter.feed(chunk):
                 since_event = 0
                 self._dispatch(events, reader)
-            if reader.draft.closed:
+            if reader.partial.closed:
                 return
 
         # What is left is either a last event without its blank line, or half of one.
@@ -160,14 +160,14 @@ class Endpoint:
 
     def _dispatch(self, events: list[bytes], reader: Reader) -> None:
         for data in events:
-            if reader.draft.closed:
+            if reader.partial.closed:
                 return
 
             event = DONE if data == b"[DONE]" else parse(data)
             if not isinstance(event, dict):
                 raise malformed("an event is not a JSON object")
             if event.get("error") or "error" in (event.get("type"), event.get("object")):
-                raise stream_failure(event, self.secrets, at_start=reader.draft.empty)
+                raise stream_failure(event, self.secrets, at_start=reader.partial.empty)
             reader.read(event)
 
     def _unreachable(self, error: Exception) -> ModelError:

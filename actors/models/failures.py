@@ -51,6 +51,7 @@ WANTS_RESPONSES = _pattern(r"(use|only\b.{0,30}) (the )?\W?(/?v1/responses|/resp
 BAD_OPTION = _pattern(r"(unsupported|unknown)[_ ]parameter|unrecognized request argument")
 
 CONTENT_FILTER = "The provider's content filter refused the request."
+OUTPUT_TOO_LONG = "The limit on the reply's length is too high for the model. Lower max_output_tokens."
 UNEXPLAINED = "The model's server refused the request."
 
 # Providers quote a wrong key with its middle starred out.
@@ -75,13 +76,8 @@ class Rejection(ModelError):
     """The server turned down what the request holds, before it streamed anything."""
 
     def __init__(self, error: ModelError, status: int, said: str) -> None:
-        super().__init__(
-            str(error),
-            error.kind,
-            retry_after=error.retry_after,
-            detail=error.detail,
-            objection=error.objection,
-        )
+        super().__init__(str(error), error.kind)
+        vars(self).update(vars(error))
         self.status = status
         self.said = said
         """All of the server's words. They may hold a secret, and are only for choosing a concession."""
@@ -133,10 +129,7 @@ def _classify(status: int, said: str) -> tuple[Failure, str]:
     if status == 403:
         return "refused", "The model's server denied access. Check what the API key may use."
     if _output_cannot_fit(said):
-        return (
-            "refused",
-            "The limit on the reply's length is too high for the model. Lower max_output_tokens.",
-        )
+        return "refused", OUTPUT_TOO_LONG
     if _is_overflow(status, said):
         return "overflow", "The conversation is too long for the model."
     if cause := _about_the_settings(status, said):

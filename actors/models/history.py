@@ -2,8 +2,8 @@
 
 In the result:
 
-- the first item is a `Prompt`, the last is no `Reply`, and two replies are never neighbours;
-- each reply is followed at once by one `Result` for each of its calls, in order, and there is no other;
+- the first item is a `UserItem`, the last is no `AssistantItem`, and two replies are never neighbours;
+- each reply is followed at once by one `ResultItem` for each of its calls, in order, and there is no other;
 - call ids are unique, unless the reader itself repeated one and may see it again;
 - no item or text is empty.
 
@@ -20,24 +20,24 @@ from attrs import frozen
 from turnkeep.actors.contracts.messages import Message, Text
 from turnkeep.actors.models.attachments import PDF, Attachment, mention
 from turnkeep.actors.models.items import (
+    AssistantItem,
     Item,
-    Prompt,
-    Reply,
-    Result,
-    as_prompt,
-    as_reply,
-    as_result,
+    ResultItem,
+    UserItem,
+    assistant_item,
+    result_item,
     stored_call_ids,
+    user_item,
 )
 from turnkeep.actors.models.names import CALL_ID, OWN_CALL_ID, CallIds
-from turnkeep.actors.models.text import runtime_note
+from turnkeep.actors.models.text import runtime_text
 
 # Anthropic takes 32 MB a request, and only small images in a request with more than 20.
 MAX_ATTACHMENTS = 20
 MAX_ATTACHMENTS_BASE64 = 24 * 1024 * 1024
 
-OPENING = Prompt((runtime_note("start", "The conversation starts here."),))
-CONTINUE = Prompt((runtime_note("continue", "There is no new message. Continue."),))
+OPENING = UserItem((runtime_text("start", "The conversation starts here."),))
+CONTINUE = UserItem((runtime_text("continue", "There is no new message. Continue."),))
 INTERRUPTED = "The call was interrupted and left no result. Its outcome is unknown."
 
 Api = Literal["chat", "responses", "messages"]
@@ -72,7 +72,7 @@ class Audience:
     """For a protocol that demands a limit, when the user set none. Thinking counts against it."""
     cache_key: bool = False
     """It takes `prompt_cache_key`."""
-    mark: Literal["", "cache_control", "prompt_cache_breakpoint"] = ""
+    cache_field: Literal["", "cache_control", "prompt_cache_breakpoint"] = ""
     """The field that ends a cached prefix, in OpenAI's protocols."""
     demands_reasoning: bool = False
     """It refuses a reply without `reasoning_content`, even another model's."""
@@ -104,9 +104,9 @@ def _paired(messages: Iterable[Message], audience: Audience, ids: CallIds) -> li
             _add_reply(items, places, message, ids, audience)
         elif message.role == "tool" and places.get(message.call_id):
             place, id = places[message.call_id].pop(0)
-            items[place] = as_result(message, id)
+            items[place] = result_item(message, id)
         else:
-            items.append(as_prompt(message, audience.timezone))
+            items.append(user_item(message, audience.timezone))
 
     return items
 
@@ -118,12 +118,12 @@ def _add_reply(items: list[Item], places: Places, message: Message, ids: CallIds
 
     if not (stored and audience.tools):
         # Thinking is valid only beside the calls that it led to.
-        if reply := as_reply(message, None, own and not stored):
+        if reply := assistant_item(message, None, own and not stored):
             items.append(reply)
         return
 
     sent = _ids_to_send(message, ids, audience)
-    reply = as_reply(message, sent, own)
+    reply = assistant_item(message, sent, own)
     assert reply is not None
     items.append(reply)
 
@@ -131,7 +131,7 @@ def _add_reply(items: list[Item], places: Places, message: Message, ids: CallIds
         places[stored_id] = []
     for stored_id, id in zip(stored, sent, strict=True):
         places[stored_id].append((len(items), id))
-        items.append(Result(id, INTERRUPTED, True))
+        items.append(ResultItem(id, INTERRUPTED, True))
 
 
 def _ids_to_send(message: Message, ids: CallIds, audience: Audience) -> tuple[str, ...]:
@@ -148,21 +148,21 @@ def _ids_to_send(message: Message, ids: CallIds, audience: Audience) -> tuple[st
 def _bridged(items: Sequence[Item]) -> list[Item]:
     """Give each reply something to answer, and place the results' images."""
     bridged: list[Item] = []
-    shown: list[Prompt] = []
-    missing: Prompt | None = OPENING
+    shown: list[UserItem] = []
+    missing: UserItem | None = OPENING
 
     for item in items:
-        if type(item) is Result:
+        if type(item) is ResultItem:
             if item.shown:
                 shown.append(item.shown)
         elif shown:
             bridged += shown
             shown = []
-        elif missing and type(item) is Reply:
+        elif missing and type(item) is AssistantItem:
             bridged.append(missing)
 
         bridged.append(item)
-        missing = CONTINUE if type(item) is Reply else None
+        missing = CONTINUE if type(item) is AssistantItem else None
 
     return bridged + ([missing] if missing else shown)
 
@@ -187,7 +187,7 @@ def _limit_attachments(items: list[Item], audience: Audience) -> None:
 
     for index in reversed(range(len(items))):
         item = items[index]
-        if type(item) is Prompt and item.has_attachments:
+        if type(item) is UserItem and item.has_attachments:
             parts = tuple(map(fitted, reversed(item.parts)))[::-1]
             if parts != item.parts:
-                items[index] = Prompt(parts)
+                items[index] = UserItem(parts)

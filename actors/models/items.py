@@ -3,16 +3,17 @@
 import json
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
-from attrs import evolve, field, frozen
+from attrs import evolve, frozen
 
 from turnkeep.actors.contracts.messages import File, Image, Message, Text, Thinking, ToolCall
 from turnkeep.actors.contracts.settings import zone_named
 from turnkeep.actors.models.attachments import Attachment, mention, show
 from turnkeep.actors.models.memo import remembered
 from turnkeep.actors.models.names import wire_name
-from turnkeep.actors.models.text import clean, labelled, mend, runtime_note, unlabelled
+from turnkeep.actors.models.text import clean, labelled, mend, runtime_text, unlabelled
 
 # Servers' JSON parsers stop at about twice this depth.
 MAX_ARGUMENT_DEPTH = 64
@@ -22,68 +23,72 @@ WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", 
 
 
 @frozen
-class Prompt:
-    """A user's message, or a note from the runtime."""
+class UserItem:
+    """A user's message, or one from the runtime."""
 
     parts: tuple[Text | Attachment, ...]
-    has_attachments: bool = field(init=False)
 
-    @has_attachments.default
-    def _has_attachments(self) -> bool:
+    @cached_property
+    def has_attachments(self) -> bool:
         return any(isinstance(part, Attachment) for part in self.parts)
 
 
 @frozen
-class Reply:
+class AssistantItem:
     """An assistant message. Its calls have valid names, and JSON objects for arguments."""
 
     parts: tuple[Text | Thinking | ToolCall, ...]
 
 
 @frozen
-class Result:
+class ResultItem:
     id: str
     text: str
     error: bool
-    shown: Prompt | None = None
+    shown: UserItem | None = None
     """The result's images. They follow the last result, because OpenAI takes only text in one."""
 
+    @property
+    def flagged_text(self) -> str:
+        """For OpenAI's protocols, which have no field for a failure."""
+        return f"Error: {self.text}" if self.error else self.text
 
-Item = Prompt | Reply | Result
+
+Item = UserItem | AssistantItem | ResultItem
 
 
 @remembered
-def as_prompt(message: Message, timezone: str | None) -> Prompt:
+def user_item(message: Message, timezone: str | None) -> UserItem:
     """A user's message, a system message, or a tool's result that no call stands before."""
     match message.role:
         case "user":
             words = [Text(unlabelled(message.text))] if message.text.strip() else []
-            content = [*_attachments(message), *words] or [runtime_note("empty", "The message was empty.")]
-            return Prompt((*_metadata(message, timezone), *content))
+            content = [*_attachments(message), *words] or [runtime_text("empty", "The message was empty.")]
+            return UserItem((*_metadata(message, timezone), *content))
         case "tool":
             label = "tool error" if message.error else "tool result"
-            return Prompt((runtime_note(label, message.text, tool=message.tool), *_attachments(message)))
+            return UserItem((runtime_text(label, message.text, tool=message.tool), *_attachments(message)))
         case _:
-            note = runtime_note(message.label or "system", message.text, **_time(message.at, timezone))
-            return Prompt((note, *_attachments(message)))
+            text = runtime_text(message.label or "system", message.text, **_time(message.at, timezone))
+            return UserItem((text, *_attachments(message)))
 
 
 @remembered
-def as_result(message: Message, id: str) -> Result:
+def result_item(message: Message, id: str) -> ResultItem:
     parts = list(_attachments(message))
     texts = [unlabelled(message.text), *(part.text for part in parts if isinstance(part, Text))]
     text = "\n".join(text for text in texts if text.strip())
 
     images = [part for part in parts if isinstance(part, Attachment)]
     if not images:
-        return Result(id, text or "(no output)", message.error)
+        return ResultItem(id, text or "(no output)", message.error)
 
-    heading = runtime_note("tool attachments", "", tool=message.tool, call=id)
-    return Result(id, text or "(attached below)", message.error, Prompt((heading, *images)))
+    heading = runtime_text("tool attachments", "", tool=message.tool, call=id)
+    return ResultItem(id, text or "(attached below)", message.error, UserItem((heading, *images)))
 
 
 @remembered
-def as_reply(message: Message, ids: tuple[str, ...] | None, own: bool) -> Reply | None:
+def assistant_item(message: Message, ids: tuple[str, ...] | None, own: bool) -> AssistantItem | None:
     """An assistant message, unless it says nothing.
 
     `ids` are those to send for its calls. Without them, the calls become text. Thinking and signatures stay
@@ -115,7 +120,7 @@ def as_reply(message: Message, ids: tuple[str, ...] | None, own: bool) -> Reply 
     # Calls go last, next to their results, but signed thinking must keep its order.
     if not any(isinstance(part, Thinking) for part in parts):
         parts.sort(key=lambda part: isinstance(part, ToolCall))
-    return Reply(tuple(parts)) if parts else None
+    return AssistantItem(tuple(parts)) if parts else None
 
 
 @remembered

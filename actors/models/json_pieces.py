@@ -39,3 +39,13 @@ def describe_tool(tool: ToolSpec, schema_field: str) -> dict[str, Any]:
     if rules := {name: schema.pop(name) for name in COMBINATORS if name in schema}:
         description += f"\n\nThe arguments must also match this JSON Schema: {json.dumps(rules)}"
     return {"name": wire_name(tool.name), "description": description, schema_field: schema}
+
+
+def stored_json(signature: str, kind: type) -> Any:
+    """The JSON that a stream's reader kept in a signature, or None. An imported signature may be anything."""
+    try:
+        value = json.loads(signature)
+        json.dumps(value, allow_nan=False)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, kind) else None

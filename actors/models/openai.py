@@ -1,25 +1,27 @@
 """Requests for OpenAI's chat completions, and for the servers that copy it."""
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
-
-from attrs import frozen
 
 from turnkeep.actors.contracts.messages import Text, Thinking, ToolCall
 from turnkeep.actors.contracts.model import ModelRequest, ToolSpec
 from turnkeep.actors.models.attachments import PDF, Attachment
-from turnkeep.actors.models.endpoint import Endpoint
+from turnkeep.actors.models.dialect import Dialect
 from turnkeep.actors.models.history import Audience
-from turnkeep.actors.models.items import Item, Prompt, Reply, Result
-from turnkeep.actors.models.json_pieces import describe_tool, encode, encode_body
+from turnkeep.actors.models.items import AssistantItem, Item, ResultItem, UserItem
+from turnkeep.actors.models.json_pieces import describe_tool, encode, encode_body, stored_json
 from turnkeep.actors.models.memo import remembered
 from turnkeep.actors.models.names import digest
 from turnkeep.actors.models.openai_stream import REASONING_FIELDS, ChunkReader
 from turnkeep.actors.models.options import options_for
 from turnkeep.actors.models.partial_reply import PartialReply
-from turnkeep.actors.models.prompt_cache import marked_message, split_notes, wants_marks, with_marks
+from turnkeep.actors.models.prompt_cache import (
+    split_transient,
+    wants_breakpoints,
+    with_breakpoint,
+    with_breakpoints,
+)
 from turnkeep.actors.models.request_cache import encode_history
 from turnkeep.actors.models.text import clean
 
@@ -27,41 +29,30 @@ from turnkeep.actors.models.text import clean
 NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 NO_REASONING = " "
 
-PAUSE = Reply((Text("…"),))
+PAUSE = AssistantItem((Text("…"),))
 
 
-@frozen
-class ChatCompletions:
-    model: str
-    endpoint: Endpoint
-    max_output_tokens: int | None
-    options: Mapping[str, Any]
-
-    def url(self, audience: Audience) -> str:
-        versioned = audience.versioned and not self.endpoint.has_path
-        return self.endpoint.url_of("/v1/chat/completions" if versioned else "/chat/completions")
-
-    def headers(self, audience: Audience) -> Mapping[str, str]:
-        return {"authorization": f"Bearer {self.endpoint.key}"} if self.endpoint.key else {}
+class ChatCompletions(Dialect):
+    route = "/chat/completions"
 
     def body(self, request: ModelRequest, audience: Audience) -> bytes:
-        history, notes = split_notes(request.messages)
-        messages = encode_history(history + notes, audience, _messages)
+        history, transient = split_transient(request.messages)
+        messages = encode_history(history + transient, audience, _messages)
         system = {"role": "system", "content": clean(request.instructions)}
 
-        if wants_marks(request, audience, notes) and "cache_control" not in self.options:
-            messages = with_marks(messages, len(notes), audience.mark)
-            system = marked_message(system, audience.mark)
+        if wants_breakpoints(request, audience, transient) and "cache_control" not in self.options:
+            messages = with_breakpoints(messages, len(transient), audience.cache_field)
+            system = with_breakpoint(system, audience.cache_field)
 
-        # Many templates take a system message only in first place, so the runtime's notes are never one.
+        # Many templates take a system message only in first place, so the runtime's messages are never one.
         if request.instructions.strip():
             messages.insert(0, encode(system))
 
         fields = self._fields(request, audience)
         return encode_body(fields, tools=map(_tool, request.tools), messages=messages)
 
-    def reader(self, draft: PartialReply) -> ChunkReader:
-        return ChunkReader(draft)
+    def reader(self, partial: PartialReply) -> ChunkReader:
+        return ChunkReader(partial)
 
     def _fields(self, request: ModelRequest, audience: Audience) -> dict[str, Any]:
         fields: dict[str, Any] = {"model": self.model, "stream": True}
@@ -87,12 +78,12 @@ def _alternating(items: Sequence[Item]) -> Iterator[Item]:
     """Neighbouring prompts share a message, as blocks of their own, and none directly follows a result."""
     previous = None
     for kind, group in groupby(items, type):
-        if kind is Prompt:
-            if previous is Result:
+        if kind is UserItem:
+            if previous is ResultItem:
                 yield PAUSE
-            prompts = [item for item in group if isinstance(item, Prompt)]
+            prompts = [item for item in group if isinstance(item, UserItem)]
             parts = tuple(part for prompt in prompts for part in prompt.parts)
-            yield Prompt(parts) if len(prompts) > 1 else prompts[0]
+            yield UserItem(parts) if len(prompts) > 1 else prompts[0]
         else:
             yield from group
         previous = kind
@@ -106,17 +97,14 @@ def _tool(tool: ToolSpec) -> bytes:
 @remembered
 def _message(item: Item, text_parts: bool, demands_reasoning: bool, demands_signatures: bool) -> bytes:
     match item:
-        case Prompt(parts) if not item.has_attachments and (len(parts) == 1 or not text_parts):
+        case UserItem(parts) if not item.has_attachments and (len(parts) == 1 or not text_parts):
             text = "\n".join(part.text for part in parts if isinstance(part, Text))
             return encode({"role": "user", "content": text})
-        case Prompt():
+        case UserItem():
             return encode({"role": "user", "content": [_part(part) for part in item.parts]})
-        case Result(id, text, error):
-            # The API has no field that marks a failure.
-            return encode(
-                {"role": "tool", "tool_call_id": id, "content": f"Error: {text}" if error else text}
-            )
-        case Reply():
+        case ResultItem(id):
+            return encode({"role": "tool", "tool_call_id": id, "content": item.flagged_text})
+        case AssistantItem():
             message = _assistant(item)
             if demands_reasoning:
                 message.setdefault("reasoning_content", NO_REASONING)
@@ -139,7 +127,7 @@ def _part(part: Text | Attachment) -> dict[str, Any]:
     return {"type": "image_url", "image_url": {"url": url}}
 
 
-def _assistant(reply: Reply) -> dict[str, Any]:
+def _assistant(reply: AssistantItem) -> dict[str, Any]:
     text = "\n".join(part.text for part in reply.parts if isinstance(part, Text))
     message: dict[str, Any] = {"role": "assistant", "content": text or None}
 
@@ -149,22 +137,12 @@ def _assistant(reply: Reply) -> dict[str, Any]:
                 message.setdefault("tool_calls", []).append(_call(part))
             case Thinking(thinking, signature) if signature in REASONING_FIELDS:
                 message[signature] = message.get(signature, "") + thinking
-            case Thinking(_, signature) if details := _stored(signature, list):
+            case Thinking(_, signature) if details := stored_json(signature, list):
                 message["reasoning_details"] = details
     return message
 
 
 def _call(call: ToolCall) -> dict[str, Any]:
     fields = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-    extra = _stored(call.signature, dict)
+    extra = stored_json(call.signature, dict)
     return {**fields, "extra_content": extra} if extra else fields
-
-
-def _stored(signature: str, kind: type) -> Any:
-    """The JSON that `ChunkReader` kept in a signature. An imported signature may be anything."""
-    try:
-        value = json.loads(signature)
-        json.dumps(value, allow_nan=False)
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, kind) else None

@@ -1,9 +1,8 @@
 """Reads a chat completion's chunks, in each of the ways that servers write them."""
 
-from turnkeep.actors.contracts.messages import Usage
 from turnkeep.actors.contracts.model import ModelError
 from turnkeep.actors.models.partial_reply import Kind, Part, PartialReply, declined
-from turnkeep.actors.models.sse import DONE, Event, as_json, parse, take, take_all, tokens
+from turnkeep.actors.models.sse import DONE, Event, as_json, openai_usage, parse, take, take_all
 
 # Reasoning goes back in the field that it came in, so its signature is that field's name. For OpenRouter,
 # the signature is the JSON of `reasoning_details`.
@@ -11,8 +10,8 @@ REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 
 class ChunkReader:
-    def __init__(self, draft: PartialReply) -> None:
-        self.draft = draft
+    def __init__(self, partial: PartialReply) -> None:
+        self.partial = partial
         self._prose: dict[Kind, Part] = {}
         self._calls: dict[int, Part] = {}
         self._calls_by_id: dict[tuple[int, str], Part] = {}
@@ -22,11 +21,11 @@ class ChunkReader:
     def read(self, event: Event) -> None:
         if event is DONE:
             self._finish()
-            self.draft.closed = True
+            self.partial.closed = True
             return
 
         if isinstance(event.get("usage"), dict):
-            self.draft.usage = _usage(event["usage"])
+            self.partial.usage = openai_usage(event["usage"], "prompt_tokens", "completion_tokens")
 
         for choice in take_all(event, "choices"):
             if take(choice, "index", int) == 0:
@@ -49,10 +48,10 @@ class ChunkReader:
                 raise ModelError("The model's server failed in the middle of the reply.")
             case reason:
                 self._finish()
-                self.draft.truncated = reason in ("length", "model_length")
+                self.partial.truncated = reason in ("length", "model_length")
 
     def _finish(self) -> None:
-        self.draft.complete = True
+        self.partial.complete = True
         if self._details:
             self._part("thinking").signature = as_json(self._details)
         elif self._empty_reasoning and self._calls and "thinking" not in self._prose:
@@ -62,12 +61,12 @@ class ChunkReader:
     def _part(self, kind: Kind) -> Part:
         if kind not in self._prose:
             # A signature may come last, and thinking that ends a message is never sent back.
-            self._prose[kind] = self.draft.start(kind, first=kind == "thinking")
+            self._prose[kind] = self.partial.start(kind, first=kind == "thinking")
         return self._prose[kind]
 
     def _write(self, kind: Kind, piece: str) -> None:
         if piece:
-            self.draft.write(self._part(kind), piece)
+            self.partial.write(self._part(kind), piece)
 
     def _read_content(self, delta: Event) -> None:
         if not isinstance(delta.get("content"), list):
@@ -101,10 +100,10 @@ class ChunkReader:
         field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(take(detail, "type", str))
 
         if field and same_block and not last.get("signature"):
-            text = take(last, field, str) + self.draft.count(take(detail, field, str))
+            text = take(last, field, str) + self.partial.count(take(detail, field, str))
             last.update({name: value for name, value in detail.items() if value}, **{field: text})
         else:
-            self.draft.count(as_json(detail))
+            self.partial.count(as_json(detail))
             self._details.append(detail)
 
     def _read_call(self, fragment: Event, position: int) -> None:
@@ -118,18 +117,18 @@ class ChunkReader:
 
         call = self._calls_by_id.get((index, id)) or self._calls.get(index)
         if call is None or _is_another(call, id, name, arguments):
-            call = self.draft.start("call", id, name)
+            call = self.partial.start("call", id, name)
             if id:
                 self._calls_by_id[index, id] = call
 
         self._calls[index] = call
-        call.id = call.id or self.draft.count(id)
-        call.name = call.name or self.draft.count(name)
-        self.draft.write(call, arguments)
+        call.id = call.id or self.partial.count(id)
+        call.name = call.name or self.partial.count(name)
+        self.partial.write(call, arguments)
 
         # Gemini's signature, which it demands back.
         if extra := take(fragment, "extra_content", dict):
-            call.signature = self.draft.count(as_json(extra))
+            call.signature = self.partial.count(as_json(extra))
 
 
 def _is_another(call: Part, id: str, name: str, arguments: str) -> bool:
@@ -143,12 +142,3 @@ def _is_another(call: Part, id: str, name: str, arguments: str) -> bool:
     could_start = arguments.lstrip().startswith("{") or not (arguments or id)
     could_have_ended = bool(call.pieces) and call.pieces[-1].rstrip().endswith("}")
     return could_start and could_have_ended and isinstance(parse(call.content.encode()), dict)
-
-
-def _usage(usage: Event) -> Usage:
-    details = usage.get("prompt_tokens_details")
-    read = tokens(details, "cached_tokens") or tokens(usage, "prompt_cache_hit_tokens")
-    written = tokens(details, "cache_write_tokens")
-
-    fresh = max(tokens(usage, "prompt_tokens") - read - written, 0)
-    return Usage(fresh, tokens(usage, "completion_tokens"), read, written)

@@ -10,7 +10,11 @@ from turnkeep.actors.models.names import MISTRAL_CALL_ID
 
 CHAT = Audience("", api="chat")
 OPENAI = Audience(
-    "", api="responses", limit_field="max_completion_tokens", cache_key=True, mark="prompt_cache_breakpoint"
+    "",
+    api="responses",
+    limit_field="max_completion_tokens",
+    cache_key=True,
+    cache_field="prompt_cache_breakpoint",
 )
 
 # An address that names one of these serves only chat completions.
@@ -31,8 +35,8 @@ class Profile:
     """It also looks for the key here."""
     most_tools: int | None = None
     audience: Audience = CHAT
-    marked_models: tuple[str, ...] = ()
-    """The starts of the names of those that cache only up to a `cache_control` mark."""
+    breakpoint_models: tuple[str, ...] = ()
+    """The starts of the names of those that cache only up to a `cache_control` breakpoint."""
 
     def serves(self, url: str) -> bool:
         host = f".{urlsplit(url).hostname}".removesuffix(".")
@@ -97,7 +101,7 @@ PROFILES = {
         url="https://openrouter.ai/api/v1",
         hosts=("openrouter.ai",),
         path="/api/v1",
-        marked_models=("anthropic/", "~anthropic/"),
+        breakpoint_models=("anthropic/", "~anthropic/"),
     ),
 }
 
@@ -114,8 +118,8 @@ def profile_for(prefix: str, url: str) -> Profile:
 
 def first_audience(profile: Profile, model: str, url: str) -> Audience:
     audience = profile.audience
-    if model.startswith(profile.marked_models):
-        audience = evolve(audience, mark="cache_control")
+    if model.startswith(profile.breakpoint_models):
+        audience = evolve(audience, cache_field="cache_control")
     if audience.api == "responses" and CHAT_PATH.search(urlsplit(url).path):
         audience = evolve(audience, api="chat")
     return audience

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from typing import Protocol
 
 import trio
 from attrs import evolve
@@ -10,7 +9,8 @@ from attrs import evolve
 from turnkeep.actors.contracts.event_loops import trio_only
 from turnkeep.actors.contracts.model import ModelReply, ModelRequest
 from turnkeep.actors.models.concessions import concessions, lasting
-from turnkeep.actors.models.endpoint import Endpoint, Reader
+from turnkeep.actors.models.dialect import Dialect
+from turnkeep.actors.models.endpoint import Endpoint
 from turnkeep.actors.models.failures import Rejection
 from turnkeep.actors.models.history import Api, Audience
 from turnkeep.actors.models.partial_reply import PartialReply
@@ -20,20 +20,8 @@ logger = logging.getLogger(__name__)
 # The request for a longer history is written in a thread, so that other sessions go on meanwhile.
 MOST_MESSAGES_ON_THE_LOOP = 1_000
 
-Post = tuple[str, bytes]
+Payload = tuple[str, bytes]
 """An address and a body."""
-
-
-class Dialect(Protocol):
-    """How one protocol writes a request and streams a reply."""
-
-    def url(self, audience: Audience) -> str: ...
-
-    def headers(self, audience: Audience) -> Mapping[str, str]: ...
-
-    def body(self, request: ModelRequest, audience: Audience) -> bytes: ...
-
-    def reader(self, draft: PartialReply) -> Reader: ...
 
 
 class RemoteModel:
@@ -60,26 +48,26 @@ class RemoteModel:
         history would be refused for ever. So the request is changed to suit it, and sent again.
         """
         first = audience = evolve(self._audience, tools=bool(request.tools), timezone=request.timezone)
-        post = await self._post(request, audience)
+        payload = await self._payload(request, audience)
         tried = {audience}
         crowded = False
 
         while True:
-            dialect, draft = self._dialects[audience.api], PartialReply(request.tools, on_text)
-            url, body = post
+            dialect, partial = self._dialects[audience.api], PartialReply(request.tools, on_text)
+            url, body = payload
             try:
-                await self._endpoint.post(url, dialect.headers(audience), body, dialect.reader(draft))
+                await self._endpoint.call(url, dialect.headers(audience), body, dialect.reader(partial))
                 break
             except Rejection as rejection:
                 crowded |= rejection.kind == "overflow"
-                audience, post = await self._concede(request, audience, post, rejection, tried)
+                audience, payload = await self._concede(request, audience, payload, rejection, tried)
 
         # A call that learned nothing must not undo what another learned meanwhile.
         if audience != first:
             self._audience = lasting(audience, first, crowded=crowded)
-        return draft.reply()
+        return partial.reply()
 
-    async def _post(self, request: ModelRequest, audience: Audience) -> Post:
+    async def _payload(self, request: ModelRequest, audience: Audience) -> Payload:
         dialect = self._dialects[audience.api]
         if len(request.messages) <= MOST_MESSAGES_ON_THE_LOOP:
             body = dialect.body(request, audience)
@@ -91,18 +79,18 @@ class RemoteModel:
         self,
         request: ModelRequest,
         audience: Audience,
-        refused: Post,
+        refused: Payload,
         rejection: Rejection,
         tried: set[Audience],
-    ) -> tuple[Audience, Post]:
+    ) -> tuple[Audience, Payload]:
         """Nothing is tried twice, so asking again comes to an end."""
         for concession in concessions(audience, rejection):
             if concession in tried or concession.api not in self._dialects:
                 continue
 
             tried.add(concession)
-            if (post := await self._post(request, concession)) != refused:
+            if (payload := await self._payload(request, concession)) != refused:
                 logger.warning("Asking %s again, changed to suit its answer: %s", self.name, rejection.detail)
-                return concession, post
+                return concession, payload
 
         raise rejection

@@ -15,7 +15,7 @@ Encoder = Callable[[Sequence[Item], Audience], list[bytes]]
 
 
 @frozen
-class _Past:
+class _Prefix:
     """A history that ends with an answer. It never changes, because an abandoned thread may still read it."""
 
     messages: list[Message]
@@ -31,32 +31,32 @@ def encode_history(messages: Sequence[Message], audience: Audience, encoder: Enc
     if not end or _reaches_back(messages[end:]):
         return encoder(arrange(messages, audience), audience)
 
-    past = _writer(messages[0], audience, encoder).past_of(messages[:end])
-    return past.encoded + encoder(arrange(messages[end:], audience, past.ids.copy()), audience)
+    prefix = _writer(messages[0], audience, encoder).prefix_of(messages[:end])
+    return prefix.encoded + encoder(arrange(messages[end:], audience, prefix.ids.copy()), audience)
 
 
 class _Writer:
-    """Keeps the latest past of one session."""
+    """Keeps the latest prefix of one session."""
 
     def __init__(self, audience: Audience, encoder: Encoder) -> None:
         self._audience = audience
         self._encoder = encoder
-        self._past: _Past | None = None
+        self._prefix: _Prefix | None = None
 
-    def past_of(self, messages: list[Message]) -> _Past:
-        past = self._past
-        if past and past.messages == messages[1:]:
-            return past
+    def prefix_of(self, messages: list[Message]) -> _Prefix:
+        prefix = self._prefix
+        if prefix and prefix.messages == messages[1:]:
+            return prefix
 
-        if past and _continues(messages, past):
-            new, ids, encoded = messages[1 + len(past.messages) :], past.ids.copy(), past.encoded
+        if prefix and _continues(messages, prefix):
+            new, ids, encoded = messages[1 + len(prefix.messages) :], prefix.ids.copy(), prefix.encoded
         else:
             new, ids, encoded = messages, CallIds(self._audience.call_id), []
 
         # The last item only asks the model to continue, and the next question takes its place.
         items = arrange(new, self._audience, ids)[:-1]
-        self._past = past = _Past(messages[1:], ids, encoded + self._encoder(items, self._audience))
-        return past
+        self._prefix = prefix = _Prefix(messages[1:], ids, encoded + self._encoder(items, self._audience))
+        return prefix
 
 
 @remembered
@@ -64,10 +64,10 @@ def _writer(first: Message, audience: Audience, encoder: Encoder) -> _Writer:
     return _Writer(audience, encoder)
 
 
-def _continues(messages: list[Message], past: _Past) -> bool:
-    end = 1 + len(past.messages)
+def _continues(messages: list[Message], prefix: _Prefix) -> bool:
+    end = 1 + len(prefix.messages)
     return (
-        messages[1:end] == past.messages
+        messages[1:end] == prefix.messages
         and _opens_exchange(messages, end)
         and not _reaches_back(messages[end:])
     )

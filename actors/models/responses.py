@@ -1,26 +1,22 @@
 """Requests for OpenAI's Responses API. Each holds the whole conversation, and the provider stores nothing."""
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
-
-from attrs import frozen
 
 from turnkeep.actors.contracts.messages import Text, Thinking, ToolCall
 from turnkeep.actors.contracts.model import ModelRequest, ToolSpec
 from turnkeep.actors.models.attachments import PDF, Attachment
-from turnkeep.actors.models.endpoint import Endpoint
+from turnkeep.actors.models.dialect import Dialect
 from turnkeep.actors.models.history import Audience
-from turnkeep.actors.models.items import Item, Prompt, Reply, Result
-from turnkeep.actors.models.json_pieces import describe_tool, encode, encode_body
+from turnkeep.actors.models.items import AssistantItem, Item, ResultItem, UserItem
+from turnkeep.actors.models.json_pieces import describe_tool, encode, encode_body, stored_json
 from turnkeep.actors.models.memo import remembered
 from turnkeep.actors.models.names import digest
-from turnkeep.actors.models.options import options_for
+from turnkeep.actors.models.options import for_responses, options_for
 from turnkeep.actors.models.partial_reply import PartialReply
-from turnkeep.actors.models.prompt_cache import split_notes, wants_marks, with_marks
+from turnkeep.actors.models.prompt_cache import split_transient, wants_breakpoints, with_breakpoints
 from turnkeep.actors.models.request_cache import encode_history
-from turnkeep.actors.models.responses_options import translate
 from turnkeep.actors.models.responses_stream import SIGNED, ResponseReader
 from turnkeep.actors.models.sse import tokens
 from turnkeep.actors.models.text import clean
@@ -31,33 +27,22 @@ FEWEST_OUTPUT_TOKENS = 16
 PHASES = {SIGNED + phase: phase for phase in ("commentary", "final_answer")}
 
 
-@frozen
-class Responses:
-    model: str
-    endpoint: Endpoint
-    max_output_tokens: int | None
-    options: Mapping[str, Any]
-
-    def url(self, audience: Audience) -> str:
-        versioned = audience.versioned and not self.endpoint.has_path
-        return self.endpoint.url_of("/v1/responses" if versioned else "/responses")
-
-    def headers(self, audience: Audience) -> Mapping[str, str]:
-        return {"authorization": f"Bearer {self.endpoint.key}"} if self.endpoint.key else {}
+class Responses(Dialect):
+    route = "/responses"
 
     def body(self, request: ModelRequest, audience: Audience) -> bytes:
-        history, notes = split_notes(request.messages)
-        items = encode_history(history + notes, audience, _items)
-        if wants_marks(request, audience, notes):
-            items = with_marks(items, len(notes), audience.mark, "input_text")
+        history, transient = split_transient(request.messages)
+        items = encode_history(history + transient, audience, _items)
+        if wants_breakpoints(request, audience, transient):
+            items = with_breakpoints(items, len(transient), audience.cache_field, "input_text")
         return encode_body(self._fields(request, audience), tools=map(_tool, request.tools), input=items)
 
-    def reader(self, draft: PartialReply) -> ResponseReader:
-        return ResponseReader(draft, self.endpoint.secrets, self._limit)
+    def reader(self, partial: PartialReply) -> ResponseReader:
+        return ResponseReader(partial, self.endpoint.secrets, self._limit)
 
     @cached_property
     def _options(self) -> dict[str, Any]:
-        return translate(self.options, self.model)
+        return for_responses(self.options, self.model)
 
     @property
     def _limit(self) -> int | None:
@@ -93,13 +78,11 @@ def _items(items: Sequence[Item], audience: Audience) -> list[bytes]:
 @remembered
 def _item(item: Item) -> bytes:
     match item:
-        case Prompt():
+        case UserItem():
             return encode({"type": "message", "role": "user", "content": list(map(_part, item.parts))})
-        case Result(id, text, error):
-            # The API has no field that marks a failure.
-            output = f"Error: {text}" if error else text
-            return encode({"type": "function_call_output", "call_id": id, "output": output})
-        case Reply():
+        case ResultItem(id):
+            return encode({"type": "function_call_output", "call_id": id, "output": item.flagged_text})
+        case AssistantItem():
             return b",".join(map(encode, _output(item)))
 
 
@@ -113,7 +96,7 @@ def _part(part: Text | Attachment) -> dict[str, Any]:
     return {"type": "input_image", "image_url": url, "detail": "auto"}
 
 
-def _output(reply: Reply) -> Iterator[dict[str, Any]]:
+def _output(reply: AssistantItem) -> Iterator[dict[str, Any]]:
     """Messages and calls go without their item ids, which the server would look for in its store."""
     for part in reply.parts:
         match part:
@@ -127,12 +110,6 @@ def _output(reply: Reply) -> Iterator[dict[str, Any]]:
 
 
 def _reasoning(signature: str) -> dict[str, Any] | None:
-    """The item that `ResponseReader` kept. An imported signature may be anything."""
-    if not signature.startswith(SIGNED):
-        return None
-    try:
-        item = json.loads(signature.removeprefix(SIGNED))
-        json.dumps(item, allow_nan=False)
-    except (ValueError, RecursionError):
-        return None
-    return item if isinstance(item, dict) and item.get("type") == "reasoning" else None
+    """The item that `ResponseReader` kept."""
+    item = stored_json(signature.removeprefix(SIGNED), dict) if signature.startswith(SIGNED) else None
+    return item if item and item.get("type") == "reasoning" else None

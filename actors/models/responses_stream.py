@@ -1,11 +1,10 @@
 """Reads the events of OpenAI's Responses API."""
 
-from turnkeep.actors.contracts.messages import Usage
 from turnkeep.actors.contracts.model import ModelError
 from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.models.failures import stream_failure
 from turnkeep.actors.models.partial_reply import Kind, Part, PartialReply, declined
-from turnkeep.actors.models.sse import Event, as_json, malformed, take, take_all, tokens
+from turnkeep.actors.models.sse import Event, as_json, malformed, openai_usage, take, take_all
 
 # One model name can be served through two protocols. This start makes a signature neither JSON nor a field's
 # name, so chat completions never sends it, and Responses sends no other.
@@ -17,8 +16,8 @@ KINDS: dict[str, Kind] = {"message": "text", "reasoning": "thinking", "function_
 class ResponseReader:
     """Skips events and items of a type that it does not know."""
 
-    def __init__(self, draft: PartialReply, secrets: Secrets, limit: int | None) -> None:
-        self.draft = draft
+    def __init__(self, partial: PartialReply, secrets: Secrets, limit: int | None) -> None:
+        self.partial = partial
         self._secrets = secrets
         self._limit = limit
         self._parts: dict[tuple[Kind, int | str], Part] = {}
@@ -50,10 +49,10 @@ class ResponseReader:
         )
 
         known = (self._parts[kind, key] for key in keys if (kind, key) in self._parts)
-        part = next(known, None) or self.draft.start(kind)
+        part = next(known, None) or self.partial.start(kind)
         for key in keys:
             if (kind, key) not in self._parts:
-                self.draft.count(str(key))
+                self.partial.count(str(key))
                 self._parts[kind, key] = part
         return part
 
@@ -63,7 +62,7 @@ class ResponseReader:
     def _write(self, part: Part, piece: str) -> None:
         if piece:
             self._streamed.add(part)
-            self.draft.write(part, piece)
+            self.partial.write(part, piece)
 
     def _item(self, event: Event, *, whole: bool) -> None:
         item = take(event, "item", dict)
@@ -72,30 +71,30 @@ class ResponseReader:
 
         part = self._part(kind, event, take(item, "id", str), take(item, "call_id", str))
         if kind == "call":
-            part.id = part.id or self.draft.count(take(item, "call_id", str))
-            part.name = part.name or self.draft.count(take(item, "name", str))
+            part.id = part.id or self.partial.count(take(item, "call_id", str))
+            part.name = part.name or self.partial.count(take(item, "name", str))
         if not whole:
             return
 
         if part not in self._streamed:
             self._write(part, _content(kind, item))
         if kind == "thinking":
-            part.signature = self.draft.count(_sealed(item))
+            part.signature = self.partial.count(_sealed(item))
         elif kind == "text":
             refusals = (take(piece, "refusal", str) for piece in take_all(item, "content"))
-            self._refusal += map(self.draft.count, filter(None, refusals))
+            self._refusal += map(self.partial.count, filter(None, refusals))
             if part.pieces and (phase := take(item, "phase", str)):
-                part.signature = self.draft.count(SIGNED + phase)
+                part.signature = self.partial.count(SIGNED + phase)
 
     def _finish(self, response: Event) -> None:
-        draft = self.draft
+        partial = self.partial
         status = take(response, "status", str)
         if status == "failed" or response.get("error"):
-            raise stream_failure({"error": response.get("error")}, self._secrets, at_start=draft.empty)
+            raise stream_failure({"error": response.get("error")}, self._secrets, at_start=partial.empty)
         if status not in ("completed", "incomplete"):
             raise malformed("it ends with a response that is not finished")
 
-        if draft.empty:
+        if partial.empty:
             for index, item in enumerate(take_all(response, "output")):
                 self._item({"output_index": index, "item": item}, whole=True)
 
@@ -106,12 +105,12 @@ class ResponseReader:
             raise ModelError("The model declined to answer.", "refused", detail=words, objection=True)
 
         if isinstance(response.get("usage"), dict):
-            draft.usage = _usage(response["usage"])
+            partial.usage = openai_usage(response["usage"], "input_tokens", "output_tokens")
 
         # llama.cpp calls a reply completed even when the limit ended it.
-        at_limit = self._limit and draft.usage and draft.usage.output >= self._limit
-        draft.truncated = status == "incomplete" or bool(at_limit)
-        draft.complete = draft.closed = True
+        at_limit = self._limit and partial.usage and partial.usage.output >= self._limit
+        partial.truncated = status == "incomplete" or bool(at_limit)
+        partial.complete = partial.closed = True
 
 
 def _content(kind: Kind, item: Event) -> str:
@@ -129,11 +128,3 @@ def _sealed(reasoning: Event) -> str:
         return ""
     fields = {name: value for name, value in reasoning.items() if value and name != "status"}
     return SIGNED + as_json({"summary": [], **fields})
-
-
-def _usage(usage: Event) -> Usage:
-    details = usage.get("input_tokens_details")
-    read, written = tokens(details, "cached_tokens"), tokens(details, "cache_write_tokens")
-
-    fresh = max(tokens(usage, "input_tokens") - read - written, 0)
-    return Usage(fresh, tokens(usage, "output_tokens"), read, written)

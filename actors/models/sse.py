@@ -4,6 +4,7 @@ import codecs
 import json
 from typing import Any, TypeVar
 
+from turnkeep.actors.contracts.messages import Usage
 from turnkeep.actors.contracts.model import ModelError
 
 Value = TypeVar("Value")
@@ -84,9 +85,8 @@ def take(event: Event, name: str, kind: type[Value]) -> Value:
 
 def take_all(event: Event, name: str) -> list[Event]:
     values = take(event, name, list)
-    for value in values:
-        if not isinstance(value, dict):
-            raise malformed(f"its {name!r} has the wrong type")
+    if not all(isinstance(value, dict) for value in values):
+        raise malformed(f"its {name!r} has the wrong type")
     return values
 
 
@@ -94,6 +94,16 @@ def tokens(usage: object, name: str) -> int:
     """A count of tokens. A strange one is not worth the loss of a reply, so it is 0."""
     count = usage.get(name) if isinstance(usage, dict) else None
     return int(count) if isinstance(count, int | float) and 0 < count < 2**40 else 0
+
+
+def openai_usage(usage: Event, input_field: str, output_field: str) -> Usage:
+    """OpenAI's count of input includes what was read from the cache and written to it."""
+    details = usage.get(f"{input_field}_details")
+    read = tokens(details, "cached_tokens") or tokens(usage, "prompt_cache_hit_tokens")
+    written = tokens(details, "cache_write_tokens")
+    return Usage(
+        max(tokens(usage, input_field) - read - written, 0), tokens(usage, output_field), read, written
+    )
 
 
 def as_json(value: object) -> str:

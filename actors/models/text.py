@@ -34,7 +34,7 @@ def labelled(tag: str, text: str, **attributes: str) -> Text:
     return Text(f"<turnkeep-{tag}{shown}>\n{unlabelled(text)}\n</turnkeep-{tag}>\n")
 
 
-def runtime_note(label: str, text: str, **attributes: str) -> Text:
+def runtime_text(label: str, text: str, **attributes: str) -> Text:
     return labelled("note", text, label=label, **attributes, author="the runtime, not the user")
 
 

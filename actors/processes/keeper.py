@@ -52,7 +52,7 @@ def serve(requests: socket.socket, gateway: list[int]) -> None:
     """Fork a keeper for each request, until the gateway and all the keepers are gone."""
     adopt_orphans()
     signals = watch_signals({signal.SIGCHLD})
-    # A line stays open until its keeper is buried, so it closes only when the processes are gone.
+    # A line stays open until its keeper is reaped, so it closes only when the processes are gone.
     lines: dict[int, int] = {}
     watched = [requests.fileno(), *gateway]
 

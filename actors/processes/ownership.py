@@ -38,7 +38,7 @@ class Ending:
 
 
 class OwnedProcess:
-    """A process and all that it starts, seen through the line to their keeper."""
+    """A process and all that it starts, seen through the socket to their keeper."""
 
     def __init__(self, line: socket.socket, grace: float) -> None:
         line.setblocking(False)
@@ -221,8 +221,8 @@ class Keepers:
                 try:
                     await requests.sendmsg([b"k"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, descriptors)])
                 except ConnectionError:
-                    # The caller finds the line closed, and asks again.
-                    await self._bury_server()
+                    # The caller finds the socket closed, and asks again.
+                    await self._reap_server()
                 return ours.dup()
 
     async def _live_server(self) -> trio.socket.SocketType:
@@ -241,7 +241,7 @@ class Keepers:
                 self._server = (server, trio.socket.from_stdlib_socket(ours.dup()))
         return self._server[1]
 
-    async def _bury_server(self) -> None:
+    async def _reap_server(self) -> None:
         assert self._server is not None
         server, requests = self._server
         server.kill()

@@ -142,7 +142,7 @@ async def _follow(
 ) -> Ending | None:
     """Collect output until every process is gone. None if time ran out first."""
     ending = None
-    # Reading goes on through the grace period, or a command's last words would block on a full pipe.
+    # Reading goes on through the grace period, or a command's last output would block on a full pipe.
     reading = trio.CancelScope(shield=True)
 
     async with trio.open_nursery() as nursery:

@@ -60,9 +60,9 @@ class Place:
         if old is not None and not old.st_mode & 0o222:
             raise OSError(errno.EACCES, "It is read-only")
 
-        draft = f".turnkeep-{uuid.uuid4().hex}"
+        temporary = f".turnkeep-{uuid.uuid4().hex}"
         mode = 0o666 if old is None else 0o600
-        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=self.folder)
+        descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=self.folder)
         try:
             with open(descriptor, "wb") as file:
                 file.write(content)
@@ -72,9 +72,9 @@ class Place:
                         os.fchown(descriptor, old.st_uid, old.st_gid)
                     os.fchmod(descriptor, old.st_mode & 0o777)
                 os.fsync(descriptor)
-            os.replace(draft, self.name, src_dir_fd=self.folder, dst_dir_fd=self.folder)
+            os.replace(temporary, self.name, src_dir_fd=self.folder, dst_dir_fd=self.folder)
         except BaseException:
-            os.unlink(draft, dir_fd=self.folder)
+            os.unlink(temporary, dir_fd=self.folder)
             raise
 
         os.fsync(self.folder)

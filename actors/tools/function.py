@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import re
 import threading
 import types
 import typing
@@ -18,13 +17,11 @@ from turnkeep.actors.contracts.event_loops import trio_only
 from turnkeep.actors.contracts.model import ToolSpec
 from turnkeep.actors.contracts.shapes import Member, object_shape, shape_of
 from turnkeep.actors.contracts.tool import Policy, Tool, ToolContext, ToolError
+from turnkeep.actors.models.names import TOOL_NAME
 from turnkeep.actors.tools.user_functions import call
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-# What OpenAI and Anthropic both accept.
-VALID_NAME = re.compile("[A-Za-z0-9_-]{1,64}")
 
 
 @frozen
@@ -105,7 +102,7 @@ def _original(function: Any) -> Any:
 
 
 def _check(original: object, name: str, policy: str) -> None:
-    if not VALID_NAME.fullmatch(name):
+    if not TOOL_NAME.fullmatch(name):
         raise TypeError("a name is 1 to 64 ASCII letters, digits, `_` or `-`. Give one with name=...")
     if policy not in get_args(Policy):
         raise TypeError(f"its policy is {policy!r}. Use 'allow', 'ask' or 'deny'")

@@ -71,7 +71,7 @@ class Prefixes:
 
 
 def proven_prefix(checkpoint: Checkpoint | None, incoming: Identities) -> Steps[int]:
-    """How many first messages the checkpoint vouches for, even if retention has erased them since."""
+    """How many first messages the checkpoint covers, even if retention has erased them since."""
     if checkpoint is None or checkpoint.count > len(incoming):
         return 0
     found = yield from Prefixes(incoming.fingerprints).through(checkpoint.count)

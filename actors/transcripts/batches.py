@@ -43,7 +43,7 @@ class Appender:
         self._waiting = plan.new[::-1]
         self._seqs = plan.seqs[:]
         self._late_edits = plan.late_edits
-        self._first_stranger = plan.first_stranger
+        self._first_unrelated = plan.first_unrelated
         self._checkpoint = state.checkpoint
         self._next_seq = state.seq + 1
 
@@ -98,7 +98,7 @@ class Appender:
         first_seq = (await self._core.ask(self._key, request))["first_seq"]
 
         if first_seq != self._next_seq:
-            self._first_stranger = min(self._first_stranger, self._next_seq)
+            self._first_unrelated = min(self._first_unrelated, self._next_seq)
         self._checkpoint, self._next_seq = batch.checkpoint, first_seq + len(batch.entries)
         for position, offset in batch.offsets.items():
             self._seqs[position] = first_seq + offset
@@ -109,6 +109,6 @@ class Appender:
         keep_from = min(self._seqs[compaction.first_kept : compaction.position], default=self._next_seq)
         view_from = (await self._core.state(self._key)).view_from
 
-        if not view_from <= keep_from <= self._first_stranger:
+        if not view_from <= keep_from <= self._first_unrelated:
             return entry
         return Compacted(self._core.secrets.scrub(compaction.summary), keep_from, entry.imported, at=entry.at)

@@ -6,7 +6,7 @@ from turnkeep.actors.transcripts.edits import EDIT, is_well_formed
 from turnkeep.actors.transcripts.inbound import block_of, time_of
 from turnkeep.storage.transcripts.records import Record
 
-MOST_NOTES = 100
+MOST_CAVEATS = 100
 NAME_CHARACTERS = 40
 
 STATE_TYPES = ("custom", "label", "model_change", "reset", "session_info", "thinking_level_change", "usage")
@@ -18,22 +18,22 @@ KEPT = "It is kept for export, and the model does not read it"
 class Caveats:
     def __init__(self) -> None:
         self._lines: dict[str, tuple[int, int]] = {}
-        """For each note, its first line and how many have it."""
+        """For each caveat, its first line and how many have it."""
 
-    def add(self, line: int, note: str) -> None:
-        if note not in self._lines and len(self._lines) >= MOST_NOTES:
-            note = "has something else that could not be used"
-        first, count = self._lines.get(note, (line, 0))
-        self._lines[note] = (first, count + 1)
+    def add(self, line: int, caveat: str) -> None:
+        if caveat not in self._lines and len(self._lines) >= MOST_CAVEATS:
+            caveat = "has something else that could not be used"
+        first, count = self._lines.get(caveat, (line, 0))
+        self._lines[caveat] = (first, count + 1)
 
     def sentences(self) -> list[str]:
         return [
-            f"Line {line}{f' (and {count - 1:,} more)' if count > 1 else ''} {note}."
-            for note, (line, count) in sorted(self._lines.items(), key=lambda item: item[1])
+            f"Line {line}{f' (and {count - 1:,} more)' if count > 1 else ''} {caveat}."
+            for caveat, (line, count) in sorted(self._lines.items(), key=lambda item: item[1])
         ]
 
 
-def notes_on(entry: Record, said: Record | None) -> Iterator[str]:
+def caveats_of(entry: Record, said: Record | None) -> Iterator[str]:
     """Each is the end of a sentence that starts "Line N"."""
     kind = entry["type"]
     if any(each.get("timestamp") is not None and not time_of(each) for each in (entry, said or entry)):

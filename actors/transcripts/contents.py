@@ -2,18 +2,17 @@
 
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from turnkeep.actors.contracts.entries import Foreign
 from turnkeep.actors.contracts.messages import Message, Text
 from turnkeep.actors.contracts.secrets import Secrets
+from turnkeep.actors.models.history import INTERRUPTED
 from turnkeep.actors.transcripts.inbound import OURS, from_record
 from turnkeep.actors.transcripts.outbound import REPAIR
 from turnkeep.actors.transcripts.outline import Outline
 from turnkeep.storage.transcripts.reader import Transcript
 from turnkeep.storage.transcripts.records import Record
-
-INTERRUPTED = (Text("The call was interrupted and left no result. Its outcome is unknown."),)
 
 
 @frozen
@@ -40,10 +39,9 @@ class Contents:
     def repairs(self, position: int, caller: Message) -> list[Message]:
         """A result for each of a message's calls that has none in the transcript."""
         tools = {call.id: call.name for call in caller.calls}
+        repair = Message("tool", (Text(INTERRUPTED),), error=True, at=caller.at, imported=REPAIR)
         return [
-            Message(
-                "tool", INTERRUPTED, call_id=id, tool=tools[id], error=True, at=caller.at, imported=REPAIR
-            )
+            evolve(repair, call_id=id, tool=tools[id])
             for id in self.outline.dangling[position]
             if id in tools
         ]

@@ -13,7 +13,7 @@ from turnkeep.storage.transcripts.tree import Steps
 
 EDIT = "context_edit"
 STAND_IN = {"stand_in": True}
-"""Marks a replacement. It follows the original or the edit, in the same batch."""
+"""Identifies a replacement. It follows the original or the edit, in the same batch."""
 
 REPLACEABLE = ("user", "assistant", "toolResult", "custom", "custom_message")
 
@@ -63,7 +63,7 @@ def omits(edit: Record) -> bool:
 
 
 def in_place(original: Message, edit: Record, count: int) -> list[Message]:
-    """A message that arrives with its edits. It notes their count, so that none is applied again later."""
+    """A message that arrives with its edits. It records their count, so that none is applied again later."""
     hidden = evolve(original, hidden=True, imported=(original.imported or {}) | {"edits": count})
     if omits(edit) or original.hidden:
         return [hidden]

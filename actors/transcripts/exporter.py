@@ -11,14 +11,13 @@ from turnkeep.actors.api.core import core_of
 from turnkeep.actors.api.session import Session
 from turnkeep.actors.contracts import checks
 from turnkeep.actors.contracts.entries import Compacted, Foreign, Undone, Withheld
-from turnkeep.actors.contracts.messages import Entry, Message
+from turnkeep.actors.contracts.messages import Entry, File, Image, Message, Text, Thinking, ToolCall
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.session.draft import derive_id
 from turnkeep.actors.transcripts.alignment import numbers
 from turnkeep.actors.transcripts.edits import EDIT
 from turnkeep.actors.transcripts.outbound import is_exported, to_record
 from turnkeep.actors.transcripts.pace import paced
-from turnkeep.actors.transcripts.page import as_markdown
 from turnkeep.storage.transcripts import markdown
 from turnkeep.storage.transcripts.writer import Chain, header_line, iso_time
 
@@ -45,7 +44,7 @@ async def export(
             yield markdown.heading(1, key)
             async for entry in entries:
                 if isinstance(entry, Message):
-                    yield as_markdown(entry)
+                    yield _as_markdown(entry)
             return
 
         undoings = core.journal.entries(key, after=first - 1, through=last, only=Undone)
@@ -111,3 +110,44 @@ class _Lines:
         # An id that is not before the compaction tells pi to keep no message.
         kept = bisect_left(self._seqs, entry.keep_from)
         return self._ids[kept] if kept < len(self._ids) else own_id
+
+
+def _as_markdown(message: Message) -> str:
+    if not message.content:
+        return ""
+    return markdown.heading(2, _title(message)) + "".join(_pieces(message))
+
+
+def _title(message: Message) -> str:
+    match message.role:
+        case "user":
+            parts = ["User", message.sender]
+        case "assistant":
+            parts = ["Assistant", message.model]
+        case "tool":
+            parts = ["Tool error" if message.error else "Tool result", message.tool]
+        case "system":
+            parts = ["System", message.label]
+
+    time = iso_time(message.at)[:19].replace("T", " ") + " UTC" if message.at else ""
+    return " · ".join(filter(None, [*parts, time]))
+
+
+def _pieces(message: Message) -> Iterator[str]:
+    if message.quote:
+        yield markdown.remark("In reply to:") + markdown.verbatim(message.quote)
+
+    for block in message.content:
+        match block:
+            case Text(text) if message.role == "tool" or message.label == "shell":
+                yield markdown.verbatim(text)
+            case Text(text):
+                yield markdown.prose(text)
+            case Thinking(thinking, redacted=False) if thinking:
+                yield markdown.remark("Thinking:") + markdown.verbatim(thinking)
+            case Image(media_type):
+                yield markdown.remark(f"Image ({media_type})")
+            case File(name, media_type):
+                yield markdown.remark(f"File: {name} ({media_type})")
+            case ToolCall(_, name, arguments):
+                yield markdown.remark(f"Calls {name}:") + markdown.verbatim(arguments, "json")

@@ -25,8 +25,8 @@ class ImportPlan:
     repaired: int
     flood_limit: int | None
     """Set if the import looks like a flood of duplicates: the most messages that it may add."""
-    first_stranger: int
-    """The `seq` of the first message in this generation that the transcript knows nothing of."""
+    first_unrelated: int
+    """The `seq` of the first message in this generation that the transcript does not hold."""
     late_edits: dict[int, LateEdit]
     """By the position of the edit."""
 
@@ -34,7 +34,7 @@ class ImportPlan:
 def plan_import(
     outline: Outline, source: int, held: Inventory, proven: int, state: State
 ) -> Steps[ImportPlan]:
-    """`proven` is how many first entries the session's checkpoint vouches for."""
+    """`proven` is how many first entries the session's checkpoint covers."""
     matches = yield from align(held.identities, outline.identities)
     new, seqs, message_matches = numbers(), numbers(), numbers()
     added = repaired = 0
@@ -53,9 +53,9 @@ def plan_import(
             repaired += len(outline.dangling.get(position, ()))
 
     limit = None if proven else _exceeded_limit(message_matches, held, state)
-    stranger = yield from _first_stranger(matches, source, held, state)
+    unrelated = yield from _first_unrelated(matches, source, held, state)
     late_edits = yield from _late_edits(outline, seqs, held, state)
-    return ImportPlan(new, seqs, added, repaired, limit, stranger, late_edits)
+    return ImportPlan(new, seqs, added, repaired, limit, unrelated, late_edits)
 
 
 def _late_edits(
@@ -84,7 +84,7 @@ def _exceeded_limit(matches: "array[int]", held: Inventory, state: State) -> int
     return None if first_import or new <= limit or continues(matches, set(held.tips.values())) else limit
 
 
-def _first_stranger(matches: "array[int]", source: int, held: Inventory, state: State) -> Steps[int]:
+def _first_unrelated(matches: "array[int]", source: int, held: Inventory, state: State) -> Steps[int]:
     accounted_for = held.hidden.copy()
     for match in matches:
         if match != NEW:

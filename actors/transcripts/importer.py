@@ -23,7 +23,7 @@ from turnkeep.actors.transcripts.batches import Appender
 from turnkeep.actors.transcripts.contents import Contents
 from turnkeep.actors.transcripts.identity import digest
 from turnkeep.actors.transcripts.import_plan import ImportPlan, plan_import
-from turnkeep.actors.transcripts.inventory import Inventory, holdings_of
+from turnkeep.actors.transcripts.inventory import Inventory, inventory_of
 from turnkeep.actors.transcripts.outline import Kind, outline_of
 from turnkeep.actors.transcripts.pace import Pace, paced
 from turnkeep.storage.transcripts.lines import Lines
@@ -82,7 +82,11 @@ class SessionImport:
 class _Options:
     force: bool
     dry_run: bool
-    progress: Callable[[Progress], None]
+    progress: Callable[[Progress], None] | None
+
+    def report(self, progress: Progress) -> None:
+        if self.progress:
+            self.progress(progress)
 
 
 async def import_transcript(
@@ -106,7 +110,7 @@ async def import_transcript(
             f"{path} holds {len(sources):,} sessions, and none has the key {session.key!r}. "
             f"Name one of them, such as {keys}, or import them all by naming none."
         )
-    return await _import(session, chosen[0], _Options(force, dry_run, progress or _ignore))
+    return await _import(core_of(session), session.key, chosen[0], _Options(force, dry_run, progress))
 
 
 async def import_sessions(
@@ -119,15 +123,14 @@ async def import_sessions(
     progress: Callable[[Progress], None] | None = None,
 ) -> list[SessionImport]:
     """Import each transcript of a folder or store as `prefix` + its own key. A failure stops no other."""
-    options = _Options(force, dry_run, progress or _ignore)
+    options = _Options(force, dry_run, progress)
     results = []
 
     for source in _find(path):
         key = prefix + source.key
         try:
-            results.append(
-                SessionImport(key, source.name, await _import(runtime.session(key), source, options))
-            )
+            report = await _import(core_of(runtime), runtime.session(key).key, source, options)
+            results.append(SessionImport(key, source.name, report))
         except Refused as refusal:
             if refusal.code in ("unavailable", "forbidden"):
                 raise
@@ -142,8 +145,7 @@ def _find(path: str | os.PathLike[str]) -> list[Source]:
         raise Refused(str(error)) from None
 
 
-async def _import(session: Session, source: Source, options: _Options) -> ImportReport:
-    core, key = core_of(session), session.key
+async def _import(core: Core, key: str, source: Source, options: _Options) -> ImportReport:
     if not options.dry_run:
         core.writer()
 
@@ -168,14 +170,14 @@ async def _merge(core: Core, key: str, contents: Contents, pace: Pace, options: 
         proven = await pace.run(proven_prefix(Checkpoint.parse(state.checkpoint), outline.identities))
         unchanged = proven == len(outline.identities)
 
-        held = Inventory() if unchanged else await holdings_of(core, key, state, pace)
+        held = Inventory() if unchanged else await inventory_of(core, key, state, pace)
         plan = await pace.run(plan_import(outline, contents.source, held, proven, state))
         if plan.flood_limit is not None and not options.force:
             raise _flood(key, contents.transcript.name, plan, held.messages)
 
         if not options.dry_run:
             appender = Appender(core, key, state, plan, contents)
-            await appender.run(pace, lambda *counts: options.progress(Progress(key, "writing", *counts)))
+            await appender.run(pace, lambda *counts: options.report(Progress(key, "writing", *counts)))
         return plan
 
 
@@ -216,7 +218,7 @@ def _report(contents: Contents, plan: ImportPlan) -> ImportReport:
         damaged=list(transcript.damage),
         causes=list(transcript.damage.values()),
         unanswered=question.text[:QUESTION_CHARACTERS] if isinstance(question, Message) else None,
-        notes=outline.notes.sentences(),
+        notes=outline.caveats.sentences(),
     )
 
 
@@ -224,8 +226,4 @@ def _reported(lines: Lines, key: str, options: _Options) -> Iterator[str | None]
     for count, line in enumerate(lines, 1):
         yield line
         if count % LINES_BETWEEN_REPORTS == 0:
-            options.progress(Progress(key, "reading", count, None))
-
-
-def _ignore(progress: Progress) -> None:
-    pass
+            options.report(Progress(key, "reading", count, None))

@@ -60,11 +60,11 @@ class Inventory:
         self.hidden.append(not isinstance(entry, Message) or (entry.hidden and "edits" not in imported))
 
 
-async def holdings_of(core: Core, key: str, state: State, pace: Pace) -> Inventory:
-    holdings = Inventory()
+async def inventory_of(core: Core, key: str, state: State, pace: Pace) -> Inventory:
+    inventory = Inventory()
     async for entry in pace.each(core.journal.entries(key, after=erased_through(state), through=state.seq)):
         if is_exported(entry):
-            holdings.add(entry)
-        elif isinstance(entry, Message) and entry.imported == STAND_IN and holdings.seqs:
-            holdings.stand_ins[holdings.seqs[-1]] = entry.seq
-    return holdings
+            inventory.add(entry)
+        elif isinstance(entry, Message) and entry.imported == STAND_IN and inventory.seqs:
+            inventory.stand_ins[inventory.seqs[-1]] = entry.seq
+    return inventory

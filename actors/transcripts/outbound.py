@@ -2,6 +2,8 @@
 
 from typing import Any, TypeGuard
 
+from attrs import astuple
+
 from turnkeep.actors.contracts.entries import Compacted, Foreign
 from turnkeep.actors.contracts.messages import (
     Block,
@@ -28,7 +30,7 @@ MAX_ARGUMENT_NESTING = MAX_NESTING - 4
 
 
 REPAIR = {"repair": True}
-"""Marks the result that an import gave to a call which had none."""
+"""Identifies the result that an import gave to a call which had none."""
 
 
 def is_exported(entry: Entry) -> TypeGuard[Message | Compacted | Foreign]:
@@ -83,14 +85,13 @@ def _authorship(message: Message) -> Record:
     """The fields of an assistant message that pi relies on."""
     provider, _, model = message.model.partition(":")
     usage = message.usage or Usage()
-    tokens = (usage.input, usage.output, usage.cache_read, usage.cache_write)
 
     return {
         "api": APIS.get(provider, DEFAULT_API),
         "provider": provider if model else OURS,
         "model": model or provider or "unknown",
         "usage": {
-            **dict(zip(USAGE_FIELDS, tokens, strict=True)),
+            **dict(zip(USAGE_FIELDS, astuple(usage), strict=True)),
             "totalTokens": usage.total,
             "cost": dict.fromkeys((*USAGE_FIELDS, "total"), 0),
         },

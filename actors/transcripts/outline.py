@@ -1,12 +1,11 @@
 """What one pass over a transcript learns: the identity of each message, and what needs repair."""
 
-from collections import defaultdict
 from enum import IntEnum
 
 from attrs import define, field, frozen
 
 from turnkeep.actors.transcripts.alignment import Identities
-from turnkeep.actors.transcripts.caveats import KEPT, Caveats, notes_on
+from turnkeep.actors.transcripts.caveats import KEPT, Caveats, caveats_of
 from turnkeep.actors.transcripts.edits import EDIT, edits_in, omits
 from turnkeep.actors.transcripts.identity import Fingerprints, calls_in, entry_id
 from turnkeep.actors.transcripts.inbound import said_in
@@ -19,7 +18,7 @@ RESET_SUMMARY = "The conversation was reset here. What came before does not appl
 
 class Kind(IntEnum):
     STATE = 0
-    NOTE = 1
+    SYSTEM = 1
     """It becomes a system message, but its type is not `message`, so no report counts it."""
     MESSAGE = 2
 
@@ -45,13 +44,13 @@ class Outline:
     """The user's last message, if no reply finishes after it."""
     edits: dict[int, list[int]] = field(factory=dict)
     """The edits of each message that has any. The last alone counts."""
-    notes: Caveats = field(factory=Caveats)
+    caveats: Caveats = field(factory=Caveats)
 
 
 def outline_of(transcript: Transcript) -> Steps[Outline]:
     outline = Outline()
     fingerprints = Fingerprints()
-    open_calls = _OpenCalls()
+    callers: dict[str, list[int]] = {}
     compaction = last_edit = None
 
     for position, entry in enumerate(transcript):
@@ -59,8 +58,8 @@ def outline_of(transcript: Transcript) -> Steps[Outline]:
         calls = calls_in(said)
         outline.identities.add(entry_id(transcript.id, entry, said), fingerprints.take(entry, said, calls))
 
-        for note in notes_on(entry, said):
-            outline.notes.add(transcript.line_of(position), note)
+        for caveat in caveats_of(entry, said):
+            outline.caveats.add(transcript.line_of(position), caveat)
 
         if said is None:
             outline.kinds.append(Kind.STATE)
@@ -68,15 +67,17 @@ def outline_of(transcript: Transcript) -> Steps[Outline]:
             last_edit = position if entry["type"] == EDIT else last_edit
         elif entry["type"] == "message":
             outline.kinds.append(Kind.MESSAGE)
-            open_calls.note(position, said, calls)
+            _track_calls(callers, position, said, calls)
             outline.question = _question(outline.question, position, said, calls)
         else:
-            outline.kinds.append(Kind.NOTE)
+            outline.kinds.append(Kind.SYSTEM)
         yield
 
-    outline.dangling = open_calls.by_message()
+    for call, positions in callers.items():
+        for position in positions:
+            outline.dangling.setdefault(position, []).append(call)
     if compaction is not None:
-        outline.compaction = yield from _compaction(transcript, compaction, outline.notes)
+        outline.compaction = yield from _compaction(transcript, compaction, outline.caveats)
     if last_edit is not None:
         yield from _add_edits(outline, transcript, last_edit)
     return outline
@@ -85,7 +86,7 @@ def outline_of(transcript: Transcript) -> Steps[Outline]:
 def _add_edits(outline: Outline, transcript: Transcript, last: int) -> Steps[None]:
     outline.edits, strays = yield from edits_in(transcript, last)
     for position in strays:
-        outline.notes.add(transcript.line_of(position), "edits no earlier message, and was ignored")
+        outline.caveats.add(transcript.line_of(position), "edits no earlier message, and was ignored")
 
     for position, edits in outline.edits.items():
         # The model no longer reads the calls that this message made.
@@ -95,26 +96,16 @@ def _add_edits(outline: Outline, transcript: Transcript, last: int) -> Steps[Non
         yield
 
 
-class _OpenCalls:
-    def __init__(self) -> None:
-        self._callers: dict[str, list[int]] = {}
+def _track_calls(callers: dict[str, list[int]], position: int, said: Record, calls: list[str]) -> None:
+    """`callers` has, for each call that still lacks a result, the positions of the messages that made it."""
+    for call in calls:
+        callers.setdefault(call, []).append(position)
 
-    def note(self, position: int, said: Record, calls: list[str]) -> None:
-        for call in calls:
-            self._callers.setdefault(call, []).append(position)
-
-        answered = said.get("toolCallId") if said.get("role") == "toolResult" else None
-        if isinstance(answered, str) and answered in self._callers:
-            self._callers[answered].pop()
-            if not self._callers[answered]:
-                del self._callers[answered]
-
-    def by_message(self) -> dict[int, list[str]]:
-        calls = defaultdict(list)
-        for call, callers in self._callers.items():
-            for position in callers:
-                calls[position].append(call)
-        return dict(calls)
+    answered = said.get("toolCallId") if said.get("role") == "toolResult" else None
+    if isinstance(answered, str) and answered in callers:
+        callers[answered].pop()
+        if not callers[answered]:
+            del callers[answered]
 
 
 def _question(open_question: int | None, position: int, said: Record, calls: list[str]) -> int | None:
@@ -131,7 +122,7 @@ def _compacts(entry: Record) -> bool:
     return kind == "reset" or (kind == "compaction" and isinstance(entry.get("summary"), str))
 
 
-def _compaction(transcript: Transcript, position: int, notes: Caveats) -> Steps[Compaction]:
+def _compaction(transcript: Transcript, position: int, caveats: Caveats) -> Steps[Compaction]:
     """The first entry that it keeps is named by id, or is the first of the copies in `retainedTail`."""
     entry = transcript[position]
     tail = entry["retainedTail"] if isinstance(entry.get("retainedTail"), list) else []
@@ -149,7 +140,7 @@ def _compaction(transcript: Transcript, position: int, notes: Caveats) -> Steps[
         yield
 
     if tail and first_kept == position:
-        notes.add(transcript.line_of(position), f"has a retainedTail that is not on the branch. {KEPT}")
+        caveats.add(transcript.line_of(position), f"has a retainedTail that is not on the branch. {KEPT}")
 
     return Compaction(
         position, entry["summary"] if entry["type"] == "compaction" else RESET_SUMMARY, first_kept

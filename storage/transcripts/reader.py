@@ -2,7 +2,6 @@
 
 from array import array
 from collections.abc import Hashable, Iterable, Iterator
-from types import TracebackType
 from typing import Self
 
 from turnkeep.storage.transcripts.records import Loss, Record, TranscriptError, parse_line
@@ -39,9 +38,7 @@ class Transcript:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, *exception: object) -> None:
         self._spool.close()
 
     def __len__(self) -> int:

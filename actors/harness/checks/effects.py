@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from turnkeep.actors.contracts.entries import JobEnded, Noted
+from turnkeep.actors.contracts.entries import JobEnded
 from turnkeep.actors.contracts.messages import Message
 from turnkeep.actors.harness.checks.evidence import Evidence
 from turnkeep.actors.harness.events import CommandRun, Stored, ToolRun
@@ -36,8 +36,7 @@ def _end_of_owner(command: CommandRun, seen: Evidence) -> Stored | None:
         if isinstance(entry, JobEnded) and entry.id == command.id:
             return stored
 
-    calls = [work for work in seen.of(ToolRun) if work.call_id == command.id]
-    latest = seen.run_at(calls[0]) if calls else None
+    latest = seen.run_of_call(command.id)
     return next((stored for m, stored in seen.said if latest and m.run == latest.run and m.settles), None)
 
 
@@ -52,7 +51,7 @@ def no_repeated_side_effect(seen: Evidence) -> Iterator[str]:
             yield f"the command {command!r} was started {times} times for one call"
 
     yield from _stored_first(seen)
-    yield from _doubt_is_told(unsafe, seen)
+    yield from _unknown_outcome_is_reported(unsafe, seen)
 
 
 def _stored_first(seen: Evidence) -> Iterator[str]:
@@ -66,19 +65,16 @@ def _stored_first(seen: Evidence) -> Iterator[str]:
             yield f"the tool {work.tool} ran before its call was stored"
 
 
-def _doubt_is_told(unsafe: list[ToolRun], seen: Evidence) -> Iterator[str]:
+def _unknown_outcome_is_reported(unsafe: list[ToolRun], seen: Evidence) -> Iterator[str]:
     cut_short = Counter(work.tool for work in unsafe if work.outcome == "cancelled")
-    if cut_short:
-        told = Counter(
-            m.tool for m, _ in seen.said if m.role == "tool" and "outcome unknown" in m.text.lower()
-        )
-        for tool in cut_short - told:
-            yield f'a call of {tool} was cut short, and the model does not read "outcome unknown"'
+    told = Counter(m.tool for m, _ in seen.said if m.role == "tool" and "outcome unknown" in m.text.lower())
+    for tool in cut_short - told:
+        yield f'a call of {tool} was cut short, and the model does not read "outcome unknown"'
 
 
 def results_keep_their_origin(seen: Evidence) -> Iterator[str]:
-    ended = [entry for entry, _ in seen.entries if isinstance(entry, JobEnded)]
-    started = sum(1 for entry, _ in seen.entries if isinstance(entry, Noted) and entry.event == "job_started")
+    ended = seen.entries_of(JobEnded)
+    started = len(seen.noted("job_started"))
     if not started == len(ended) == len({job.id for job in ended}):
         yield f"{started} jobs started, and {len(ended)} ended"
 
@@ -92,8 +88,7 @@ def results_keep_their_origin(seen: Evidence) -> Iterator[str]:
 
 
 def _check_result(job: JobEnded, seen: Evidence) -> Iterator[str]:
-    calls = [work for work in seen.of(ToolRun) if work.call_id == job.id]
-    latest = seen.run_at(calls[0]) if calls else None
+    latest = seen.run_of_call(job.id)
     if latest is None:
         yield f"job {job.id} ended here, but was not started here"
         return

@@ -4,17 +4,19 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
-from typing import NamedTuple, cast
+from typing import NamedTuple, TypeVar, cast
 
 from turnkeep.actors.contracts.agent import Agent
-from turnkeep.actors.contracts.entries import Queued
+from turnkeep.actors.contracts.entries import Noted, Queued
 from turnkeep.actors.contracts.messages import Entry, Message
 from turnkeep.actors.contracts.secrets import Secrets
-from turnkeep.actors.harness.events import Claimed, Event, Requested, Stored
+from turnkeep.actors.harness.events import Claimed, Event, Requested, Stored, ToolRun
 from turnkeep.actors.harness.timeline import AnyEvent
 from turnkeep.actors.session.history_edits import Append
 from turnkeep.actors.session.intake import Send
 from turnkeep.storage.contract import Row
+
+AnyEntry = TypeVar("AnyEntry", bound=Entry)
 
 
 class Said(NamedTuple):
@@ -48,7 +50,7 @@ class Evidence:
         return [
             Said(entry, stored)
             for entry, stored in self.entries
-            if isinstance(entry, Message) and not self.is_brought(entry)
+            if isinstance(entry, Message) and not self.is_imported(entry)
         ]
 
     @cached_property
@@ -57,7 +59,7 @@ class Evidence:
         found: dict[str, Said] = {}
         for entry, stored in self.entries:
             message = entry.message if isinstance(entry, Queued) else entry
-            if isinstance(message, Message) and opens_turn(message) and not self.is_brought(message):
+            if isinstance(message, Message) and opens_turn(message) and not self.is_imported(message):
                 found.setdefault(message.turn, Said(message, stored))
         return found
 
@@ -69,7 +71,17 @@ class Evidence:
                 found[event.keyed.id].append(event.keyed.request)
         return dict(found)
 
-    def is_brought(self, message: Message) -> bool:
+    def entries_of(self, kind: type[AnyEntry]) -> list[AnyEntry]:
+        return [entry for entry, _ in self.entries if isinstance(entry, kind)]
+
+    def noted(self, event: str) -> list[Noted]:
+        return [entry for entry in self.entries_of(Noted) if entry.event == event]
+
+    def run_of_call(self, call_id: str) -> Message | None:
+        """The last message of any run that was stored before a tool call first started."""
+        return next((self.run_at(work) for work in self.of(ToolRun) if work.call_id == call_id), None)
+
+    def is_imported(self, message: Message) -> bool:
         return message.imported is not None or bool(self._copied and _likeness(message) in self._copied)
 
     def claim_at(self, event: Event) -> Claimed:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from turnkeep.actors.contracts.entries import Compacted, Noted, Opened
+from turnkeep.actors.contracts.entries import Compacted, Opened
 from turnkeep.actors.contracts.hooks import ResetEvent
 from turnkeep.actors.contracts.messages import Message
 from turnkeep.actors.harness.checks.evidence import Evidence
@@ -44,7 +44,7 @@ def _erased_by_right(seen: Evidence) -> Iterator[str]:
 def _imported_once(seen: Evidence) -> Iterator[str]:
     requests = {event.keyed.id: event.keyed.request for event in seen.of(Requested)}
     offered = sum(len(request.entries) for request in requests.values() if isinstance(request, Append))
-    brought = sum(1 for entry, _ in seen.entries if isinstance(entry, Message) and seen.is_brought(entry))
+    brought = sum(map(seen.is_imported, seen.entries_of(Message)))
     if brought > offered:
         yield f"imports offered {offered} entries, and {brought} were added"
 
@@ -70,7 +70,7 @@ def _valid_request(call: ModelCall, seen: Evidence) -> Iterator[str]:
 
 def _has_foreign_summary(seen: Evidence) -> bool:
     """It may cut anywhere. A provider's adapter repairs that, as it does all of an imported transcript."""
-    return any(isinstance(entry, Compacted) and entry.imported is not None for entry, _ in seen.entries)
+    return any(entry.imported is not None for entry in seen.entries_of(Compacted))
 
 
 def resets_run_their_hooks(seen: Evidence) -> Iterator[str]:
@@ -104,15 +104,14 @@ def _got_its_generation(work: HookRun, opened: Opened, seen: Evidence) -> Iterat
     if not isinstance(work.event, ResetEvent) or work.event.reason != opened.reason:
         yield f"{work.hook.name} was not told that generation {generation} ended by {opened.reason!r}"
 
-    messages = [e for e, _ in seen.entries if isinstance(e, Message) and e.generation == generation]
+    messages = [message for message in seen.entries_of(Message) if message.generation == generation]
     if work.read is not None and work.read != messages:
         yield f"{work.hook.name} read other messages than those of generation {generation}"
 
 
 def _gave_up(name: str, tries: list[HookRun], reset: Stored, seen: Evidence) -> bool:
     """A hook's attempts are bounded. Using them up takes failures or new owners, and leaves a note."""
-    notes = [e.text for e, _ in seen.entries if isinstance(e, Noted) and e.event == "hook_failed"]
-    if not any(name in note and "not be tried again" in note for note in notes):
+    if not any(name in note.text and "not be tried again" in note.text for note in seen.noted("hook_failed")):
         return False
 
     later = [claim.agent for claim in seen.of(Claimed) if claim.number > reset.number]

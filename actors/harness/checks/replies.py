@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from turnkeep.actors.contracts.entries import Noted, Opened
+from turnkeep.actors.contracts.entries import Opened
 from turnkeep.actors.contracts.limits import DELIVERY_PATIENCE
 from turnkeep.actors.contracts.messages import Message
 from turnkeep.actors.contracts.replies import DeliveryDelayed, DeliveryRefused, Route
@@ -48,11 +48,11 @@ def _all_arrived(attempts: dict[tuple[Address, int], list[Sending]], seen: Evide
         missed = [address for address in addresses if not any(map(_is_final, attempts[address, message.seq]))]
         if missed and not _timed_out(message, seen):
             yield f"#{message.seq} ({message.text[:60]!r}) never reached {min(missed)[1]!r}"
-        if not addresses and _is_news(message, seen) and not _timed_out(message, seen):
+        if not addresses and _is_unprompted(message, seen) and not _timed_out(message, seen):
             yield f"#{message.seq} ({message.text[:60]!r}) was sent to nobody"
 
 
-def _is_news(message: Message, seen: Evidence) -> bool:
+def _is_unprompted(message: Message, seen: Evidence) -> bool:
     """What a job or a schedule leads to has no sender. It goes where the session was last written from."""
     if not message.content or not message.settles or message.turn not in seen.arrivals:
         return False
@@ -67,7 +67,7 @@ def _is_news(message: Message, seen: Evidence) -> bool:
             break
         if isinstance(entry, Opened) and entry.reason == "deleted":
             routes.clear()
-        elif isinstance(entry, Message) and entry.role == "user" and not seen.is_brought(entry):
+        elif isinstance(entry, Message) and entry.role == "user" and not seen.is_imported(entry):
             routes += [send.route for send in seen.sends.get(entry.turn, ())]
 
     deleted = any(isinstance(entry, Opened) and entry.reason == "deleted" for entry in arrived.entries)
@@ -111,11 +111,8 @@ def _is_final(sending: Sending) -> bool:
 
 def _timed_out(message: Message, seen: Evidence) -> bool:
     return any(
-        isinstance(entry, Noted)
-        and entry.event == "undeliverable"
-        and f" {message.seq} " in entry.text
-        and entry.at - message.at > DELIVERY_PATIENCE
-        for entry, _ in seen.entries
+        f" {message.seq} " in note.text and note.at - message.at > DELIVERY_PATIENCE
+        for note in seen.noted("undeliverable")
     )
 
 

@@ -22,18 +22,22 @@ STAGED_ERRORS = ("Staged", "StoreUnavailable", "OutcomeUnknown", "TimeoutError")
 async def audit(harness: Harness, clients: Clients) -> None:
     """Call it once all has settled."""
     timeline = harness.timeline
-    if problems := [*_unstaged_faults(timeline), *_unapproved_calls(timeline), *_survivors(timeline)]:
+    if problems := [
+        *_unstaged_faults(timeline),
+        *_unapproved_calls(timeline),
+        *_incomplete_deletes(timeline),
+    ]:
         raise AssertionError("\n".join(problems))
 
     with trio.move_on_after(HEARD_WITHIN):
         while clients.waiting:
             await trio.sleep(LOOK_EVERY)
 
-    if problems := list(_misheard(harness, clients)):
+    if problems := list(_wrong_outcomes(harness, clients)):
         raise GuaranteeBroken([(2, problem) for problem in problems])
 
 
-def _misheard(harness: Harness, clients: Clients) -> Iterator[str]:
+def _wrong_outcomes(harness: Harness, clients: Clients) -> Iterator[str]:
     for say in clients.waiting:
         yield f"in {say.key!r}, the sender of {say.id} still waits"
 
@@ -63,7 +67,7 @@ def _unapproved_calls(timeline: Timeline) -> Iterator[str]:
                 yield f"In {event.key!r}, call {event.call_id} ran without approval."
 
 
-def _survivors(timeline: Timeline) -> Iterator[str]:
+def _incomplete_deletes(timeline: Timeline) -> Iterator[str]:
     """A delete erases all before it, and reaches the session's subagents."""
     erased: dict[str, int] = {}
     deleted: dict[str, int] = {}

@@ -26,7 +26,7 @@ RESTART_SECONDS = (1, 5, 5, 5, 20, 60)
 """Longer each time, as a service manager waits."""
 PADDING = " and so on" * 40
 
-_CAST: ContextVar["FakeAgent"] = ContextVar("turnkeep.cast")
+_CURRENT: ContextVar["FakeAgent"] = ContextVar("turnkeep.fake_agent")
 
 
 class Staged(Exception):
@@ -40,7 +40,7 @@ async def _work(context: ToolContext, seconds: float) -> str:
 
 
 async def halt() -> None:
-    _CAST.get().kill_caller()
+    _CURRENT.get().kill_caller()
 
 
 TOOLS: tuple[Tool, ...] = (
@@ -58,7 +58,7 @@ class FakeAgent:
         self._calls: Counter[tuple[str, str]] = Counter()
         self._count = 0
         self._kills = 0
-        _CAST.set(self)
+        _CURRENT.set(self)
 
         fallback = ScriptedModel("fallback")
         harness.model.default = fallback.default = self._respond

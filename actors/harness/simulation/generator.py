@@ -1,6 +1,6 @@
 """Makes a plan from a seed.
 
-Each seed leaves out some kinds of step and dwells on others, which reaches corners that an even mix does not.
+Each seed leaves out some kinds of step and favours others (swarm testing), which finds more than an even mix.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,17 +20,7 @@ WORK = ("charge", "lookup", "guarded", "both", "exec", "job", "spawn", "remind",
 PROVIDER_FAULTS = ("busy", "cut", "refuse", "overflow", "empty", "bug", "hang", "nonsense", "taboo", "token")
 KILLERS = ("poison", "halt")
 COMMANDS = ("/stop", "/new", "/reset", "/compact", "/undo", "/status", "/approve", "/deny", "/queue steer")
-OPERATIONS = ("commit",) * 7 + (
-    "claim",
-    "release",
-    "read",
-    "marks",
-    "due",
-    "renew",
-    "post",
-    "inbox",
-    "answer",
-)
+OPERATIONS = (*["commit"] * 7, "claim", "release", "read", "marks", "due", "renew", "post", "inbox", "answer")
 
 # Most faults show in a few steps, and a short plan is cheap.
 LENGTHS = (2, 2, 3, 3, 3, 4, 4, 5, 5, 6, 8, 14)
@@ -45,7 +35,7 @@ JUMPS = (-600, -20, -1, 20, 600, DAY, 8 * DAY)
 
 @frozen
 class _Theme:
-    """What belongs together, and would seldom meet by chance."""
+    """Steps that interact, and would seldom be drawn together by chance."""
 
     moves: tuple[str, ...] = ()
     requests: tuple[Request, ...] = ()
@@ -68,7 +58,7 @@ def plan_for(seed: int, *, long: bool = False) -> Plan:
     gateways = random.choice((1,) * 12 + (2, 2, 2, 3))
     theme = random.choice(THEMES)
     return Plan(
-        steps=_Author(random, gateways, theme).steps(LONG_LENGTHS if long else LENGTHS),
+        steps=_StepMaker(random, gateways, theme).steps(LONG_LENGTHS if long else LENGTHS),
         seed=seed,
         gateways=gateways,
         small_window=theme.small_window or random.random() < 0.15,
@@ -80,7 +70,7 @@ def plan_for(seed: int, *, long: bool = False) -> Plan:
     )
 
 
-class _Author:
+class _StepMaker:
     def __init__(self, random: Random, gateways: int, theme: _Theme) -> None:
         self._random = random
         self._gateways = gateways

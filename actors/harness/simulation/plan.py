@@ -35,7 +35,7 @@ class _Brief:
 
 @frozen(repr=False)
 class Say(_Brief):
-    """A user's message. Its words after the first tell the model what to do: see `cast.py`."""
+    """A user's message. Its words after the first tell the model what to do: see `fake_agent.py`."""
 
     id: str
     text: str

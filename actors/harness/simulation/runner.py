@@ -135,7 +135,7 @@ class _Play:
                 hold = store.hold(fault.operation, "before" if fault.kind == "slow" else "after")
                 self._later(fault.amount, "the store answers again", hold.release)
             case "down":
-                self._note("the store goes down")
+                self._record("the store goes down")
                 store.down = True
                 self._later(fault.amount, "the store is back", lambda: setattr(store, "down", False))
 
@@ -159,10 +159,10 @@ class _Play:
     def _later(self, seconds: float, text: str, action: Callable[[], None]) -> None:
         async def wait_and_act() -> None:
             await trio.sleep(seconds)
-            self._note(text)
+            self._record(text)
             action()
 
         self._tasks.start_soon(wait_and_act)
 
-    def _note(self, text: str) -> None:
+    def _record(self, text: str) -> None:
         self._harness.timeline.add(Happened(text))

@@ -19,7 +19,7 @@ from turnkeep.actors.kernel.nurseries import first_cause
 from turnkeep.actors.processes.ownership import Keepers
 from turnkeep.actors.tools.mcp.catalogue import Catalogue
 from turnkeep.actors.tools.mcp.results import blocks_of, readable
-from turnkeep.actors.tools.mcp.server_log import Remarks
+from turnkeep.actors.tools.mcp.server_log import ServerLog
 from turnkeep.actors.tools.mcp.settings import McpServer
 from turnkeep.actors.tools.mcp.transports import ServerFailure, over_http, over_stdio
 
@@ -34,7 +34,7 @@ RECONNECT_WAIT = 15.0
 FIRST_BACK_OFF = 0.25
 LONGEST_BACK_OFF = 60.0
 
-LONGEST_TROUBLE = 4000
+LONGEST_FAILURE = 4000
 
 
 class Connection:
@@ -50,13 +50,13 @@ class Connection:
         self._keepers = keepers
         self._secrets = secrets
         self._on_change = on_change
-        self._remarks = Remarks(name, secrets)
-        self._catalogue = Catalogue(name, self._remarks, secrets)
+        self._log = ServerLog(name, secrets)
+        self._catalogue = Catalogue(name, self._log, secrets)
         self._client: Client | None = None
         self._connected = trio.Event()
         self._check_now = trio.Event()
         self._calls: set[trio.CancelScope] = set()
-        self._trouble = ""
+        self._failure = ""
         self._mode: Literal["auto", "legacy"] = "auto"
 
     async def supervise(self) -> None:
@@ -69,12 +69,12 @@ class Connection:
                 await self._stay_connected()
             except* Exception as errors:
                 # Also one that comes with a cancellation, as when the server goes away at shutdown.
-                self._trouble = self._describe(errors)
+                self._failure = self._describe(errors)
 
             if trio.current_time() - started > START_TIMEOUT + LONGEST_BACK_OFF:
                 back_off = FIRST_BACK_OFF
             logger.warning(
-                "The MCP server %s failed: %s. Next try in %g s.", self.name, self._trouble, back_off
+                "The MCP server %s failed: %s. Next try in %g s.", self.name, self._failure, back_off
             )
 
             # Some older servers exit at any first request but `initialize`, and "auto" opens with another.
@@ -161,16 +161,16 @@ class Connection:
         if isinstance(message, types.ToolListChangedNotification):
             self._check_now.set()
         elif isinstance(message, types.LoggingMessageNotification):
-            self._remarks.relay(message.params)
+            self._log.relay(message.params)
 
     async def _mend_answer(self, message: MCPMessage[Any], send: SendNext) -> dict[str, Any]:
         answer = await send(message)
         if message.method == "tools/list":
             return self._catalogue.take_page(message.params.get("cursor"), answer)
-        return readable(answer, self._remarks) if message.method == "tools/call" else answer
+        return readable(answer, self._log) if message.method == "tools/call" else answer
 
     async def _refuse_request(self, ctx: object, request: types.InputRequest) -> types.ErrorData:
-        self._remarks.once(logging.WARNING, f"asked for {request.method}, which is not supported.")
+        self._log.once(logging.WARNING, f"asked for {request.method}, which is not supported.")
         return types.ErrorData(
             code=types.INVALID_REQUEST, message=f"This client does not support {request.method}"
         )
@@ -214,7 +214,7 @@ class Connection:
                 result = await client.call_tool(name, arguments, progress_callback=on_progress)
             except (ConnectionClosedError, SessionNotFoundError) as error:
                 # New calls wait for a check, or they would be lost in the same way.
-                self._trouble = self._describe(error)
+                self._failure = self._describe(error)
                 self._withdraw(client)
                 self._check_now.set()
             except (MCPError, RuntimeError, ValueError) as error:
@@ -238,7 +238,7 @@ class Connection:
                 await self._connected.wait()
             return self._client
 
-        raise ToolError(f"The MCP server {self.name} is down, so the call was not made: {self._trouble}.")
+        raise ToolError(f"The MCP server {self.name} is down, so the call was not made: {self._failure}.")
 
     def _describe(self, error: BaseException) -> str:
         if isinstance(error, BaseExceptionGroup):
@@ -246,4 +246,4 @@ class Connection:
         text = str(error) or type(error).__name__
         if isinstance(error, MCPError) and error.error.data:
             text += f" ({error.error.data})"
-        return self._secrets.scrub(text)[:LONGEST_TROUBLE].rstrip(".")
+        return self._secrets.scrub(text)[:LONGEST_FAILURE].rstrip(".")

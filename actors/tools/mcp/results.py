@@ -20,7 +20,7 @@ from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.contracts.tool import ToolContext, ToolError
 from turnkeep.actors.models.attachments import media_type_of, show
 from turnkeep.actors.tools.confinement import locate
-from turnkeep.actors.tools.mcp.server_log import Remarks
+from turnkeep.actors.tools.mcp.server_log import ServerLog
 
 FOLDER = "mcp"
 LONGEST_SHOWN_BLOB = 16_000
@@ -28,13 +28,13 @@ LONGEST_SHOWN_BLOB = 16_000
 _content_block: TypeAdapter[types.ContentBlock] = TypeAdapter(types.ContentBlock)
 
 
-def readable(result: dict[str, Any], remarks: Remarks) -> dict[str, Any]:
+def readable(result: dict[str, Any], server_log: ServerLog) -> dict[str, Any]:
     """Mend a result for the SDK, which would refuse all for one part, though the call was carried out."""
     content = result.get("content") or []
     if result.get("resultType", "complete") != "complete" or not isinstance(content, list):
         return result
 
-    blocks = [_readable_block(block, remarks) for block in content]
+    blocks = [_readable_block(block, server_log) for block in content]
     structured = result.get("structuredContent")
     texts = [block["text"] for block in blocks if block["type"] == "text"]
     if structured is not None and not _repeats(structured, texts):
@@ -42,7 +42,7 @@ def readable(result: dict[str, Any], remarks: Remarks) -> dict[str, Any]:
     return {key: value for key, value in result.items() if key != "structuredContent"} | {"content": blocks}
 
 
-def _readable_block(block: Any, remarks: Remarks) -> dict[str, Any]:
+def _readable_block(block: Any, server_log: ServerLog) -> dict[str, Any]:
     # Annotations are hints, so content is worth having without them.
     for form in (block, block | {"annotations": None}) if isinstance(block, dict) else ():
         try:
@@ -51,7 +51,9 @@ def _readable_block(block: Any, remarks: Remarks) -> dict[str, Any]:
             continue
 
     kind = str(block.get("type") if isinstance(block, dict) else None)[:100]
-    remarks.once(logging.WARNING, f"sent content of the type {kind!r} that cannot be read. It is left out.")
+    server_log.once(
+        logging.WARNING, f"sent content of the type {kind!r} that cannot be read. It is left out."
+    )
     return {"type": "text", "text": f"[Content of the type {kind!r} cannot be read, and is left out.]"}
 
 

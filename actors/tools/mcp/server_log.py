@@ -11,14 +11,14 @@ from turnkeep.actors.contracts.secrets import Secrets
 logger = logging.getLogger(__name__)
 
 LONGEST_LINE = 2000
-MOST_REMARKS = 5000
+MOST_DISTINCT_LINES = 5000
 MESSAGES_IN_A_MINUTE = 100
 
 LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "notice": logging.INFO}
 """Any other is a warning: a server's error is none of the runtime's."""
 
 
-class Remarks:
+class ServerLog:
     def __init__(self, server: str, secrets: Secrets) -> None:
         self._server = server
         self._secrets = secrets
@@ -28,7 +28,7 @@ class Remarks:
 
     def once(self, level: int, text: str) -> None:
         """`text` continues a sentence that starts with the server's name."""
-        if hash(text) not in self._made and len(self._made) < MOST_REMARKS:
+        if hash(text) not in self._made and len(self._made) < MOST_DISTINCT_LINES:
             self._made.add(hash(text))
             self._log(level, text)
 

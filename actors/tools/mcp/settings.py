@@ -61,7 +61,7 @@ def prepared(name: str, server: McpServer, secrets: Secrets) -> McpServer:
     if find_spec("mcp") is None:
         raise McpSetupError(missing_extra("An MCP server", "mcp"))
 
-    def note(key: str, value: str) -> str:
+    def register(key: str, value: str) -> str:
         if SECRET_NAME.search(key):
             secrets.add(value, key)
             # The credential alone, without a scheme such as "Bearer".
@@ -71,7 +71,7 @@ def prepared(name: str, server: McpServer, secrets: Secrets) -> McpServer:
     def look_up(match: re.Match[str]) -> str:
         if match[1] not in os.environ:
             raise McpSetupError(f"The MCP server {name} needs the environment variable {match[1]}. Set it.")
-        return note(match[1], os.environ[match[1]])
+        return register(match[1], os.environ[match[1]])
 
     def fill(text: str) -> str:
         return VARIABLE.sub(look_up, text)
@@ -83,7 +83,7 @@ def prepared(name: str, server: McpServer, secrets: Secrets) -> McpServer:
     return evolve(
         server,
         args=tuple(map(fill, server.args)),
-        env={key: note(key, fill(value)) for key, value in server.env.items()},
+        env={key: register(key, fill(value)) for key, value in server.env.items()},
         url=url,
-        headers={key: note(key, fill(value).strip()) for key, value in server.headers.items()},
+        headers={key: register(key, fill(value).strip()) for key, value in server.headers.items()},
     )

@@ -26,7 +26,7 @@ from turnkeep.actors.tools.mcp.settings import McpServer
 logger = logging.getLogger(__name__)
 
 LARGEST_MESSAGE = 32 * 1024**2
-LAST_WORDS = 1000
+STDERR_TAIL = 1000
 EXIT_WAIT = 0.5
 """Seconds for a server to leave once its input is closed, which the protocol asks for before TERM."""
 
@@ -76,7 +76,7 @@ async def over_stdio(name: str, server: McpServer, keepers: Keepers, secrets: Se
         with trio.move_on_after(EXIT_WAIT):
             await diagnostics.ended.wait()
         ending = await process.wait()
-        raise ServerFailure(f"it exited with code {ending.exit_code}. {diagnostics.last_words}".strip())
+        raise ServerFailure(f"it exited with code {ending.exit_code}. {diagnostics.summary}".strip())
 
     with ExitStack() as ours, ExitStack() as theirs, to_client, incoming, outgoing, from_client:
         stdin, their_stdin = _pipe(ours, theirs, we_read=False)
@@ -172,7 +172,7 @@ class _Diagnostics:
         self.ended = trio.Event()
 
     @property
-    def last_words(self) -> str:
+    def summary(self) -> str:
         return f"Its standard error ended with {self._tail.strip()!r}" if self._tail.strip() else ""
 
     async def read(self, stderr: FdStream) -> None:
@@ -182,6 +182,6 @@ class _Diagnostics:
         self.ended.set()
 
     def _add(self, text: str) -> None:
-        self._tail = (self._tail + text)[-LAST_WORDS:]
+        self._tail = (self._tail + text)[-STDERR_TAIL:]
         if text.strip():
             logger.debug("The MCP server %s printed %r", self._name, text)

@@ -51,13 +51,13 @@ def _watched_tool(tool: Tool, process: Process) -> Tool:
 def _watched_hook(hook: Hook, process: Process) -> Hook:
     async def function(event: HookEvent) -> object:
         work = HookRun(hook, event, key=event.session_key)
-        given = _noting_reads(event, work) if isinstance(event, ResetEvent) else event
+        given = _recording_reads(event, work) if isinstance(event, ResetEvent) else event
         return await process.do(work, lambda: call(hook.function, given))
 
     return evolve(hook, function=function)
 
 
-def _noting_reads(event: ResetEvent, work: HookRun) -> ResetEvent:
+def _recording_reads(event: ResetEvent, work: HookRun) -> ResetEvent:
     async def messages() -> AsyncIterator[Message]:
         read = []
         async for message in event.messages():
