@@ -31,7 +31,7 @@ PICTURE = turnkeep.Image("image/png", "iVBORw0KGgo=")
 
 
 class Model:
-    """Calls the tool that a message names, and never answers `wait` unless it is `awake`."""
+    """Calls the tool that a message names, objects to `rude`, and answers `wait` only if it is `awake`."""
 
     name = "sample"
 
@@ -44,6 +44,8 @@ class Model:
         text = request.messages[-1].text
         if request.purpose == "summary":
             return turnkeep.ModelReply((turnkeep.Text("The gist."),))
+        if any(message.text == "rude" for message in request.messages):
+            raise turnkeep.ModelError("The model refused.", "refused", objection=True)
         if text == "wait" and not self.awake:
             await trio.sleep_forever()
         if text.startswith("call "):
@@ -109,6 +111,7 @@ async def fill(runtime):
     await runtime.session("past").set_state({"pet": "Tux"})
     await runtime.session("past").schedule("Good morning", cron="0 7 * * *", timezone="Europe/Oslo")
 
+    await say("withheld", "rude")
     await say("job", 'call exec {"command": "sleep 600", "background": true}')
     await say("parent", 'call spawn {"task": "wait"}')
     await say("outbox", "Deliver this", route=ROUTE)

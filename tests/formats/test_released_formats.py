@@ -84,6 +84,10 @@ async def assert_whole_and_working(location, histories, tmp_path):
         assert summary.endswith("The gist.")
         assert view == ["kept", "Re: kept", 'This session\'s saved state:\n{"pet":"Tux"}', "now"]
 
+        # Format 1 could withhold nothing.
+        if "withheld" in histories:
+            assert (await (await session("withheld").send("polite")).wait()).text == "Re: polite"
+
     assert format_of(location) == FORMAT_VERSION
 
 
