@@ -1,39 +1,125 @@
-"""Imports point one way: gateway → channels → actors → storage."""
+"""Imports point one way. Those that are only for types, and those inside functions, count too."""
 
 import ast
+from functools import cache
+from graphlib import TopologicalSorter
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
-LAYERS = ["gateway", "channels", "actors", "storage"]
+
+# A folder imports only from its own line and those below it.
+LAYERS = [
+    ["gateway"],
+    ["channels"],
+    ["actors/harness"],
+    ["actors/transcripts"],
+    ["actors/api"],
+    ["actors/effects"],
+    ["actors/tools", "actors/models", "actors/processes"],
+    ["actors/context"],
+    ["actors/session"],
+    ["actors/kernel"],
+    ["actors/contracts"],
+    ["storage"],
+]
+DEPTH = {folder: depth for depth, folders in enumerate(LAYERS) for folder in folders}
+
+# The file tools reach the session's secrets through the context that the effect gives them.
+EXCEPTIONS = {("turnkeep.actors.tools.files", "turnkeep.actors.effects.tool_calls")}
 
 
-def imports_in(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+def module_name(path):
+    parts = [part for part in path.with_suffix("").parts if part != "__init__"]
+    return ".".join(["turnkeep", *(parts[1:] if parts[0] == "gateway" else parts)])
+
+
+FILES = {
+    module_name(path.relative_to(ROOT)): path.relative_to(ROOT)
+    for folder in ("gateway", "channels", "actors", "storage")
+    for path in (ROOT / folder).rglob("*.py")
+}
+
+
+def layer_of(module):
+    return next((folder for folder in DEPTH if FILES[module].is_relative_to(folder)), None)
+
+
+def modules_in(folder):
+    modules = [module for module in FILES if layer_of(module) == folder]
+    assert modules
+    return modules
+
+
+@cache
+def names_imported_by(module):
+    package = module if FILES[module].stem == "__init__" else module.rpartition(".")[0]
+    names = set()
+    for node in ast.walk(ast.parse((ROOT / FILES[module]).read_text())):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            names |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            source = resolve_name("." * node.level + (node.module or ""), package)
+            names |= {f"{source}.{alias.name}" for alias in node.names}
+    return names
 
 
-def layer_of(name):
-    package, _, rest = name.partition(".")
-    if package != "turnkeep":
-        return None
-    return next((layer for layer in LAYERS[1:] if rest.partition(".")[0] == layer), "gateway")
+def modules_imported_by(module):
+    names = names_imported_by(module)
+    return {name if name in FILES else name.rpartition(".")[0] for name in names} & FILES.keys()
 
 
-@pytest.mark.parametrize("layer", LAYERS[1:])
-def test_no_layer_imports_one_above_it(layer):
-    above = LAYERS[: LAYERS.index(layer)]
-    files = list((ROOT / layer).rglob("*.py"))
-    assert files
-    assert [(path, name) for path in files for name in imports_in(path) if layer_of(name) in above] == []
+def test_every_module_is_in_a_layer():
+    assert [module for module in FILES if layer_of(module) is None] == ["turnkeep.actors"]
+
+
+@pytest.mark.parametrize("folder", list(DEPTH)[1:])
+def test_a_layer_imports_nothing_above_it(folder):
+    allowed = {other for other in DEPTH if DEPTH[other] >= DEPTH[folder]}
+    assert [
+        (module, imported)
+        for module in modules_in(folder)
+        for imported in modules_imported_by(module)
+        if layer_of(imported) not in allowed and (module, imported) not in EXCEPTIONS
+    ] == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """A `CycleError` lists the modules of one."""
+    TopologicalSorter({module: modules_imported_by(module) for module in FILES}).prepare()
+
+
+def test_the_kernel_knows_nothing_of_chat():
+    names = {name for module in modules_in("actors/kernel") for name in names_imported_by(module)}
+    prefix = "turnkeep.actors.contracts."
+    assert {name.removeprefix(prefix) for name in names if name.startswith(prefix)} <= {
+        "limits",
+        "messages.Entry",
+        "refusal.Refused",
+        "secrets.Secrets",
+    }
 
 
 def test_the_rules_import_nothing_that_does_io_or_reads_a_clock():
-    impure = {"trio", "time", "os", "random", "logging", "threading"}
-    files = list((ROOT / "actors" / "session").rglob("*.py"))
-    assert files
-    assert [(path, name) for path in files for name in imports_in(path) if name.split(".")[0] in impure] == []
+    standard = {"collections", "contextlib", "datetime", "functools", "hashlib", "itertools", "json", "math"}
+    pure = standard | {"re", "typing", "zlib", "attrs", "cattrs", "cronsim"}
+    ours = ("turnkeep.actors.session.", "turnkeep.actors.contracts.", "turnkeep.actors.kernel.behaviour.")
+    assert [
+        (module, name)
+        for module in modules_in("actors/session")
+        for name in names_imported_by(module) - {"turnkeep.storage.contract.Row"}
+        if name.partition(".")[0] not in pure and not name.startswith(ours)
+    ] == []
+
+
+def test_the_rules_call_nothing_that_does_io_or_reads_a_clock():
+    """These need no import, or come with `datetime`."""
+    calls = {
+        ast.unparse(node.func)
+        for module in modules_in("actors/session")
+        for node in ast.walk(ast.parse((ROOT / FILES[module]).read_text()))
+        if isinstance(node, ast.Call)
+    }
+    assert not calls & {"open", "print", "input", "hash", "datetime.now", "datetime.today", "date.today"}
