@@ -146,10 +146,10 @@ async def test_a_gateway_does_not_commit_over_a_state_that_it_cannot_read(tmp_pa
     monkeypatch.setattr("turnkeep.actors.kernel.supervisor.RESTART_SECONDS", 0)
     location = tmp_path / "state.db"
     load_sample(FORMAT_VERSION, location)
-    execute(location, """UPDATE sessions SET state = '{"novel":1,' || substr(state, 2) WHERE key = 'open'""")
-
-    query = "SELECT state, revision FROM sessions WHERE key = 'open'"
-    before = execute(location, query)
+    row = "WHERE CAST(key AS TEXT) = 'open'"
+    execute(location, f"UPDATE sessions SET state = json_set(state, '$.novel', 1) {row}")
+    query = f"SELECT state, revision FROM sessions {row}"
+    [before] = execute(location, query)
 
     options = {"model": Model(awake=True), "channel": Stuck(), "hook": before_reset, "at": WRITTEN_AT + 60}
     async with open_sample(location, tmp_path, **options) as runtime:
@@ -157,7 +157,7 @@ async def test_a_gateway_does_not_commit_over_a_state_that_it_cannot_read(tmp_pa
             await runtime.session("open").send("hello")
         assert (await (await runtime.session("other").send("hello")).wait()).text == "Re: hello"
 
-    assert execute(location, query) == before
+    assert execute(location, query) == [before]
 
 
 LOOP = {"ticket": 3, "since": 2.0, "steps": 4, "tokens": 90, "tries": {"model": 1, "retry_at": 9.0}}
