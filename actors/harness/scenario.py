@@ -28,11 +28,15 @@ from turnkeep.actors.harness.checks.verdict import check_guarantees
 from turnkeep.actors.harness.client import Chat, client_core, patiently
 from turnkeep.actors.harness.commands import FakeCommands
 from turnkeep.actors.harness.events import Happened, Stored
-from turnkeep.actors.harness.failures import errors_logged_to, raise_swallowed_assertion, timeline_attached
 from turnkeep.actors.harness.gateway import Gateway
 from turnkeep.actors.harness.model import ScriptedModel
 from turnkeep.actors.harness.store import StoreFaults
-from turnkeep.actors.harness.timeline import Timeline
+from turnkeep.actors.harness.timeline import (
+    Timeline,
+    errors_logged_to,
+    raise_swallowed_assertion,
+    timeline_attached,
+)
 from turnkeep.actors.harness.world import SWEEP, World
 from turnkeep.actors.kernel.nurseries import background
 from turnkeep.actors.kernel.topology import Timing

@@ -1,6 +1,8 @@
-"""All that a scenario did, in order, and as a person would want to read it."""
+"""All that a scenario did, in order: as events, as text, and attached to whatever fails."""
 
+import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import trio
@@ -11,8 +13,9 @@ from turnkeep.actors.contracts.model import ModelReply
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.text import preview
 from turnkeep.actors.harness import events
-from turnkeep.actors.harness.events import Event
+from turnkeep.actors.harness.events import Event, Logged, Work
 from turnkeep.actors.kernel.behaviour import KeyedRequest
+from turnkeep.actors.kernel.logs import log
 from turnkeep.actors.session.intake import Send
 
 AnyEvent = TypeVar("AnyEvent", bound=Event)
@@ -162,3 +165,41 @@ def _quoted(text: str) -> str:
 
 def _plain(text: str) -> str:
     return text if text.isprintable() else repr(text)
+
+
+def raise_swallowed_assertion(timeline: Timeline) -> None:
+    """The runtime survives whatever a tool, a hook or a model raises. A test should not."""
+    for work in timeline.of(Work):
+        if work.outcome == "raised" and isinstance(work.result, AssertionError):
+            work.result.add_note(f"This was raised in {name_of(work)}, at {work.at:.3f} s.")
+            raise work.result
+
+
+@contextmanager
+def timeline_attached(timeline: Timeline) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        if not isinstance(error, trio.Cancelled | GeneratorExit):
+            error.add_note(f"\nThe timeline, in virtual seconds:\n{timeline}")
+        raise
+
+
+class _Errors(logging.Handler):
+    def __init__(self, timeline: Timeline) -> None:
+        super().__init__(logging.ERROR)
+        self._timeline = timeline
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if trio.lowlevel.in_trio_run():
+            self._timeline.add(Logged(record.getMessage(), key=getattr(record, "session", "")))
+
+
+@contextmanager
+def errors_logged_to(timeline: Timeline) -> Iterator[None]:
+    handler = _Errors(timeline)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)

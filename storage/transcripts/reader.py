@@ -1,11 +1,14 @@
 """Reads a pi or OpenClaw transcript of version 1 to 3 as the active branch of a version 3 one."""
 
+import marshal
+import os
+import tempfile
 from array import array
 from collections.abc import Hashable, Iterable, Iterator
+from contextlib import suppress
 from typing import Self
 
 from turnkeep.storage.transcripts.records import Loss, Record, TranscriptError, parse_line
-from turnkeep.storage.transcripts.spool import Spool
 from turnkeep.storage.transcripts.tree import Steps, Tree
 
 MAX_ENTRIES = 5_000_000
@@ -14,6 +17,8 @@ MAX_DAMAGED_LINES = 100_000
 
 INVENTED_ID = "position-"
 """Starts the id of an entry that had none. Such an id says nothing of the entry's identity."""
+
+BUFFER_BYTES = 256 * 1024
 
 
 class Transcript:
@@ -162,3 +167,50 @@ class Transcript:
                 )
             yield
         self.damage = dict(sorted(self.damage.items()))
+
+
+class Spool:
+    """Records kept in a nameless temporary file: out of memory, and safe from a rewrite of their source."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile(buffering=BUFFER_BYTES)  # noqa: SIM115
+        self._offsets = array("q", [0])
+        self._window = b""
+        self._window_start = 0
+
+    @property
+    def size(self) -> int:
+        return self._offsets[-1]
+
+    def add(self, record: Record | None) -> None:
+        """Keep a record under the next number. None holds the place of one that was lost."""
+        written = 0 if record is None else self._file.write(marshal.dumps(record))
+        self._offsets.append(self._offsets[-1] + written)
+
+    def size_of(self, number: int) -> int:
+        return self._offsets[number + 1] - self._offsets[number]
+
+    def get(self, number: int) -> Record:
+        record: Record = marshal.loads(self._bytes(number))
+        return record
+
+    def may_hold(self, number: int, texts: Iterable[str]) -> bool:
+        stored = self._bytes(number)
+        return any(text.encode("utf-8", "surrogatepass") in stored for text in texts)
+
+    def _bytes(self, number: int) -> bytes:
+        start, end = self._offsets[number], self._offsets[number + 1]
+
+        if not self._window_start <= start <= end <= self._window_start + len(self._window):
+            self._file.flush()
+            # The window starts at a multiple of its size, so that it serves a walk in either direction.
+            self._window_start = start - start % BUFFER_BYTES
+            length = max(end - self._window_start, BUFFER_BYTES)
+            self._window = os.pread(self._file.fileno(), length, self._window_start)
+
+        return self._window[start - self._window_start : end - self._window_start]
+
+    def close(self) -> None:
+        # A full disk refuses the rest of the buffer, which nobody needs now.
+        with suppress(OSError):
+            self._file.close()
