@@ -49,6 +49,8 @@ class Assembly:
         self._tracing = _tracing(config)
         self.agent_for: Callable[[str], Agent] = make_agents(config, lambda: self._mcp_tools())
         self.policy_audit = _policy_audit(config, self.agent_for(""))
+        self.missing_servers: dict[str, str] = {}
+        """The MCP servers that did not start when the tools were opened, each with the cause."""
 
     @asynccontextmanager
     async def open_tools(self) -> AsyncIterator[ShellCommands]:
@@ -62,7 +64,11 @@ class Assembly:
                 wrapper=tables.exec.wrapper,
             ) as commands,
             open_mcp(
-                self._mcp_servers, commands=commands, secrets=config.secrets, audit=self.policy_audit
+                self._mcp_servers,
+                commands=commands,
+                secrets=config.secrets,
+                audit=self.policy_audit,
+                on_missing=self.missing_servers.__setitem__,
             ) as self._mcp_tools,
         ):
             if self._mcp_tools():

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from turnkeep.actors.context.budget import overhead_of, room_for_messages
 from turnkeep.actors.context.view import View
+from turnkeep.actors.contracts.agent import Agent
 from turnkeep.actors.contracts.hooks import ContextEvent
 from turnkeep.actors.contracts.messages import Message, Text
 from turnkeep.actors.contracts.model import ModelRequest, ToolSpec
@@ -21,19 +22,25 @@ SUBAGENT_INSTRUCTIONS = (
 AFTER_AN_EMPTY_REPLY = f"Your last reply was empty. If the user needs to hear nothing more, answer {SILENCE}."
 
 
+def instructions_and_tools(
+    agent: Agent, tools: Mapping[str, Tool], *, subagent: bool = False
+) -> tuple[str, list[ToolSpec]]:
+    """The part of a request that is the same at each step. A denied tool is not offered."""
+    offered = [tool for tool in tools.values() if agent.policy_for(tool) != "deny"]
+    parts = (
+        agent.instructions,
+        *dict.fromkeys([tool.instructions for tool in offered]),
+        SUBAGENT_INSTRUCTIONS if subagent else "",
+    )
+    return "\n\n".join(filter(None, parts)), [tool.spec for tool in offered]
+
+
 class Prompt:
     def __init__(self, scope: Scope, tools: Mapping[str, Tool]) -> None:
-        agent = scope.agent
-        offered = [tool for tool in tools.values() if agent.policy_for(tool) != "deny"]
-        parts = (
-            agent.instructions,
-            *dict.fromkeys([tool.instructions for tool in offered]),
-            SUBAGENT_INSTRUCTIONS if scope.state.parent else "",
-        )
-
         self._scope = scope
-        self._instructions = "\n\n".join(filter(None, parts))
-        self._specs: list[ToolSpec] = [tool.spec for tool in offered]
+        self._instructions, self._specs = instructions_and_tools(
+            scope.agent, tools, subagent=bool(scope.state.parent)
+        )
         self._overhead = overhead_of(self._instructions, self._specs, scope.state.value)
 
     def room(self, uncounted: int) -> int:

@@ -1,11 +1,11 @@
 """Every command and flag."""
 
-import importlib
 import os
 import re
 import sys
 from argparse import SUPPRESS, Action, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 from turnkeep.actors.contracts import checks
@@ -17,7 +17,7 @@ from turnkeep.cli.output import tell
 from turnkeep.config.errors import suggestion
 
 DEFAULT_KEY = "main"
-DRILL = "turnkeep.drill.command"
+DRILL_LEASE = 10
 
 AddCommand = Callable[..., ArgumentParser]
 
@@ -34,21 +34,16 @@ def parse(words: Sequence[str]) -> Namespace:
 
     def add(name: str, run: str, summary: str, *, json: bool = True) -> ArgumentParser:
         command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
-        command.set_defaults(run=f"turnkeep.cli.{run}")
+        command.set_defaults(run=run)
         _add_shared_flags(command)
         if json:
             command.add_argument("--json", action="store_true", help="print JSON, for scripts")
         return command
 
-    for add_commands in (_add_talking, _add_looking, _add_upkeep):
-        add_commands(add)
-
-    drill = commands.add_parser("drill", help="kill real gateways under load, and check the guarantees")
-    drill.set_defaults(run=f"{DRILL}:run")
-    # Its flags live with its code, which only a drill should pay for importing.
-    if _Parser.command_in(words) == "drill":
-        importlib.import_module(DRILL).add_arguments(drill)
-        _add_shared_flags(drill)
+    _add_session_commands(add)
+    _add_read_commands(add)
+    _add_maintenance_commands(add)
+    _add_drill(commands.add_parser("drill", help="kill real gateways under load, and check the guarantees"))
 
     arguments = parser.parse_args(words)
     if arguments.command is None:
@@ -57,23 +52,16 @@ def parse(words: Sequence[str]) -> Namespace:
     return arguments
 
 
-SHARED_FLAGS = (
-    ("--config", "FILE", "the configuration (default: turnkeep.toml, if it is there)"),
-    ("--store", "PATH_OR_URL", "a SQLite file or a postgresql:// URL (default: state.db)"),
-    ("--model", "NAME", "anthropic:MODEL, openai:MODEL or demo (the default)"),
-    ("--base-url", "URL", "the model's server, if it is not the provider's own"),
-)
-
-
 def _add_shared_flags(parser: ArgumentParser) -> None:
     """Without a default, so that a flag before the command is not overwritten."""
-    group = parser.add_argument_group("configuration")
-    for flag, value, meaning in SHARED_FLAGS:
-        if flag not in parser._option_string_actions:
-            group.add_argument(flag, metavar=value, help=meaning, default=SUPPRESS)
+    add = parser.add_argument_group("configuration", argument_default=SUPPRESS).add_argument
+    add("--config", metavar="FILE", help="the configuration (default: turnkeep.toml, if it is there)")
+    add("--store", metavar="PATH_OR_URL", help="a SQLite file or a postgresql:// URL (default: state.db)")
+    add("--model", metavar="NAME", help="anthropic:MODEL, openai:MODEL or demo (the default)")
+    add("--base-url", metavar="URL", help="the model's server, if it is not the provider's own")
 
 
-def _add_talking(add: AddCommand) -> None:
+def _add_session_commands(add: AddCommand) -> None:
     serve = add("serve", "serve:serve", "run the gateway", json=False)
     serve.add_argument("--port", metavar="N", help="0 picks a free one (default: 8765)")
     serve.add_argument("--host", help="the address to listen on (default: 127.0.0.1)")
@@ -105,7 +93,7 @@ def _add_talking(add: AddCommand) -> None:
     actions.add_argument("--kill", metavar="ID", help="end this job")
 
 
-def _add_looking(add: AddCommand) -> None:
+def _add_read_commands(add: AddCommand) -> None:
     sessions = add("sessions", "lists:sessions", "list the sessions")
     sessions.add_argument("--prefix", default="", help="only keys that start with this")
 
@@ -127,7 +115,7 @@ def _add_looking(add: AddCommand) -> None:
     export.add_argument("-o", "--output", metavar="FILE", type=_path, help="in place of standard output")
 
 
-def _add_upkeep(add: AddCommand) -> None:
+def _add_maintenance_commands(add: AddCommand) -> None:
     imports = add("import", "imports:import_file", "bring in transcripts")
     imports.add_argument(
         "file", metavar="FILE", type=_path, help="a pi or OpenClaw transcript, sessions folder or store"
@@ -147,6 +135,32 @@ def _add_upkeep(add: AddCommand) -> None:
     doctor.add_argument(
         "--model-call", action="store_true", help="also make one real call to each model, with its tools"
     )
+
+
+def _add_drill(drill: ArgumentParser) -> None:
+    drill.set_defaults(run="drill:drill")
+    drill.description = (
+        "Stage five classic failures against a real gateway, and check what becomes of the messages. A drill "
+        "runs in a temporary folder with a scripted model: it never uses your configuration, store or keys."
+    )
+    modes = drill.add_mutually_exclusive_group()
+    modes.add_argument(
+        "--kills",
+        type=partial(_between, 1, 100_000),
+        metavar="N",
+        help="instead, kill a gateway under load N times, and account for every message",
+    )
+    modes.add_argument(
+        "--cluster", action="store_true", help="instead, break three gateways on a throwaway PostgreSQL"
+    )
+    drill.add_argument(
+        "--lease",
+        type=partial(_between, 3, 30),
+        metavar="SECONDS",
+        help=f"the cluster's lease (default: {DRILL_LEASE})",
+    )
+    drill.add_argument("--json", action="store_true", help="print the figures and checks as JSON")
+    _add_shared_flags(drill)
 
 
 def _add_key(parser: ArgumentParser, *, help: str = "the session", **options: Any) -> None:
@@ -183,16 +197,16 @@ def _whole(text: str) -> int:
     return int(text)
 
 
+def _between(least: int, most: int, text: str) -> int:
+    if not re.fullmatch("[0-9]{1,9}", text) or not least <= int(text) <= most:
+        raise ArgumentTypeError(f"give a whole number from {least} to {most}")
+    return int(text)
+
+
 class _Parser(ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when a flag is added.
         super().__init__(allow_abbrev=False, **options)
-
-    @classmethod
-    def command_in(cls, words: Sequence[str]) -> str | None:
-        flags = [flag for flag, _, _ in SHARED_FLAGS]
-        pairs = zip(["", *words], words, strict=False)
-        return next((word for last, word in pairs if last not in flags and not word.startswith("-")), None)
 
     def _check_value(self, action: Action, value: Any) -> None:
         if action.choices is not None and value not in action.choices:

@@ -14,13 +14,13 @@ from turnkeep.actors.contracts.text import preview
 from turnkeep.actors.session.state import State
 from turnkeep.cli.output import age, counted
 
-# Nothing can mend a reply that was refused for good, so in time it stops failing the check.
+# An undeliverable reply cannot be repaired, so after this long it is only a warning.
 RECENT = 7 * DAY
 
 
 @frozen
 class Finding:
-    check: Literal["configuration", "model", "store", "guarantees", "delivery"]
+    check: Literal["configuration", "mcp", "model", "store", "guarantees", "delivery"]
     level: Literal["ok", "warning", "problem"]
     text: str
 

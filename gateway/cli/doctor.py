@@ -27,7 +27,7 @@ FINDINGS_SHOWN = 200
 
 
 async def doctor(config: Config, arguments: Namespace) -> int:
-    findings = [*await _agents(config, arguments.model_call), *_surroundings(config), *await _store(config)]
+    findings = [*await _agents(config, arguments.model_call), *_environment(config), *await _store(config)]
     problems = [finding for finding in findings if finding.level == "problem"]
     scrub = config.secrets.scrub
 
@@ -58,7 +58,7 @@ async def _agents(config: Config, model_call: bool) -> list[Finding]:
     return [*findings, *await call_models(config, assembly)] if model_call else findings
 
 
-def _surroundings(config: Config) -> Iterator[Finding]:
+def _environment(config: Config) -> Iterator[Finding]:
     tables = config.tables
     programs = {f"mcp.{name}.command": server.command for name, server in tables.mcp.items()}
     programs["exec.wrapper"] = "".join(tables.exec.wrapper[:1])

@@ -89,14 +89,14 @@ def _destination(config: Config, name: str | None) -> Iterator[IO[bytes]]:
 @contextmanager
 def _replacing(path: str) -> Iterator[IO[bytes]]:
     """An export that fails leaves the earlier file as it was."""
-    descriptor, draft = tempfile.mkstemp(prefix=".partial-export-", dir=os.path.dirname(path))
+    descriptor, partial = tempfile.mkstemp(prefix=".partial-export-", dir=os.path.dirname(path))
     try:
         with open(descriptor, "wb") as file:
             yield file
-        os.replace(draft, path)
+        os.replace(partial, path)
     finally:
         with suppress(FileNotFoundError):
-            os.unlink(draft)
+            os.unlink(partial)
 
 
 def _describe(entry: Entry) -> str:

@@ -2,7 +2,6 @@
 
 import time
 from argparse import Namespace
-from collections.abc import AsyncIterator
 
 from attrs import asdict
 
@@ -21,7 +20,7 @@ from turnkeep.config.schema import Config
 
 async def sessions(config: Config, arguments: Namespace) -> None:
     async with open_for_reading(config) as runtime:
-        found = [status async for status in every_session(runtime, prefix=arguments.prefix)]
+        found = await _statuses(runtime, prefix=arguments.prefix)
 
     if arguments.json:
         show_json([asdict(status) for status in found])
@@ -93,14 +92,12 @@ async def pending(runtime: Runtime, key: str | None) -> list[Approval]:
     return list({each.id: each for status in statuses for each in status.approvals}.values())
 
 
-async def every_session(
-    runtime: Runtime, *, prefix: str = "", active: bool = False
-) -> AsyncIterator[SessionStatus]:
-    after = None
+async def _statuses(runtime: Runtime, *, prefix: str = "", active: bool = False) -> list[SessionStatus]:
+    found, after = [], None
     while page := await runtime.sessions(prefix=prefix, after=after, limit=HISTORY_PAGE, active=active):
+        found += page
         after = page[-1].key
-        for status in page:
-            yield status
+    return found
 
 
 async def existing(runtime: Runtime, key: str) -> SessionStatus:
@@ -111,9 +108,7 @@ async def existing(runtime: Runtime, key: str) -> SessionStatus:
 
 
 async def _chosen(runtime: Runtime, key: str | None) -> list[SessionStatus]:
-    if key is None:
-        return [status async for status in every_session(runtime, active=True)]
-    return [await existing(runtime, key)]
+    return await _statuses(runtime, active=True) if key is None else [await existing(runtime, key)]
 
 
 def _warn_if_stopped(config: Config, has_open_turns: bool) -> None:

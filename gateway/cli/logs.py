@@ -21,7 +21,7 @@ def log_to_standard_error(config: Config, command: str) -> None:
     table = config.tables.log
     level = logging.getLevelNamesMapping()[(table.level or DEFAULT_LEVELS.get(command, "warning")).upper()]
 
-    # Libraries stay at warnings: their chatter holds whole requests.
+    # Libraries stay at warnings: their debug output holds whole requests.
     handler = _Handler(config.secrets, as_json=table.format == "json")
     logging.basicConfig(level=max(level, logging.WARNING), handlers=[handler], force=True)
     logging.getLogger("turnkeep").setLevel(level)

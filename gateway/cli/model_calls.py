@@ -2,7 +2,7 @@
 
 import re
 import string
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 import trio
@@ -10,7 +10,7 @@ import trio
 from turnkeep.actors.contracts.agent import Agent
 from turnkeep.actors.contracts.messages import Message, Text
 from turnkeep.actors.contracts.model import Model, ModelError, ModelReply, ModelRequest
-from turnkeep.actors.contracts.tool import Tool
+from turnkeep.actors.effects.prompt import instructions_and_tools
 from turnkeep.assembly import Assembly
 from turnkeep.cli.audit import Finding
 from turnkeep.cli.output import counted
@@ -27,14 +27,19 @@ async def call_models(config: Config, assembly: Assembly) -> list[Finding]:
     asked = set()
 
     async with assembly.open_tools():
+        for name, cause in assembly.missing_servers.items():
+            text = f"The MCP server {name} did not start, so no model is offered its tools: {cause}."
+            findings.append(Finding("mcp", "problem", text))
+
         for scope, agent in _agents(config, assembly):
-            tools = [tool for tool in agent.current_tools().values() if agent.policy_for(tool) != "deny"]
+            instructions, tools = instructions_and_tools(agent, agent.current_tools())
+            request = ModelRequest(instructions, [QUESTION], tools, "doctor")
             for place, model in enumerate(agent.models):
-                pairing = (id(model), *(tool.spec.name for tool in tools))
+                pairing = (id(model), *(tool.name for tool in tools))
                 if pairing not in asked:
                     asked.add(pairing)
                     label = model.name + (f" (fallback {place})" if place else "") + scope
-                    findings.append(await _call(label, model, agent.instructions, tools))
+                    findings.append(await _call(label, model, request))
     return findings
 
 
@@ -54,12 +59,8 @@ def _key_matching(pattern: str) -> str:
     return CHARACTER_SET.sub(member, pattern)
 
 
-async def _call(label: str, model: Model, instructions: str, tools: Sequence[Tool]) -> Finding:
-    label = f"{label}, offered {counted(len(tools), 'tool')},"
-    parts = dict.fromkeys([instructions, *(tool.instructions for tool in tools)])
-    specs = [tool.spec for tool in tools]
-    request = ModelRequest("\n\n".join(filter(None, parts)), [QUESTION], specs, "doctor")
-
+async def _call(label: str, model: Model, request: ModelRequest) -> Finding:
+    label = f"{label}, offered {counted(len(request.tools), 'tool')},"
     with trio.move_on_after(CALL_TIMEOUT):
         try:
             return _judge(label, await model.complete(request, lambda text: None))

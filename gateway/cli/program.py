@@ -1,8 +1,8 @@
 """Runs one command, and turns whatever ends it into an exit code."""
 
-import importlib
 import io
 import os
+import pkgutil
 import signal
 import sys
 import traceback
@@ -36,8 +36,7 @@ def main(words: Sequence[str] | None = None) -> int:
 
 def _run(arguments: Namespace, secrets: Secrets) -> int:
     # Each command's module is imported only when it runs, so that a quick command starts quickly.
-    module, _, name = arguments.run.partition(":")
-    command = getattr(importlib.import_module(module), name)
+    command = pkgutil.resolve_name(f"turnkeep.cli.{arguments.run}")
     if arguments.command == "drill":
         return int(command(arguments))
 

@@ -29,14 +29,14 @@ AGENTS_REMEMBERED = 4_096
 
 @frozen(kw_only=True, eq=False)
 class Overridden(Agent):
-    """Its policy is asked before the one beneath, so that `"*" = "deny"` beats a tool named there."""
+    """Its policy takes precedence over that of `base`, so that `"*" = "deny"` beats a tool named there."""
 
-    beneath: Agent
+    base: Agent
     parent: Agent | None
     """For a subagent, which may never do more than the session that started it."""
 
     def policy_for(self, tool: Tool) -> Policy:
-        inherited = evolve(tool, policy=self.beneath.policy_for(tool))
+        inherited = evolve(tool, policy=self.base.policy_for(tool))
         own = super().policy_for(inherited)
         return max(own, self.parent.policy_for(tool), key=STRICTNESS.index) if self.parent else own
 
@@ -78,7 +78,7 @@ def make_agents(
         for pattern, changes in overrides.items():
             if fnmatchcase(key, pattern) and not (parent and fnmatchcase(parent_key, pattern)):
                 fields = {field.name: getattr(agent, field.name) for field in attrs.fields(Agent)}
-                agent = Overridden(**fields | changes, beneath=agent, parent=parent)
+                agent = Overridden(**fields | changes, base=agent, parent=parent)
         return agent
 
     return agent_for if overrides else lambda key: default

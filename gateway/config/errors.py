@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 
 class ConfigError(Exception):
-    """A mistake that the operator has to mend. The text says where it is, and holds no secret."""
+    """A mistake that the operator has to correct. The text says where it is, and holds no secret."""
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""Reads the file, and lays the environment and the flags over it."""
+"""Reads the file, and overrides its values with the environment's and the flags'."""
 
 import json
 import os
@@ -43,14 +43,14 @@ def load_config(flags: Mapping[str, Any], *, secrets: Secrets | None = None) -> 
     source = str(file) if found else "configuration"
     tables = structure(_parse(file), Tables, source) if found else Tables()
 
-    # What is typed in a shell starts at the shell's folder.
+    # A relative path in a flag or variable starts at the working directory.
     if chosen["store"] is None:
         store = checked_store(tables.store, file.parent, f"{source}: store")
     else:
         store = checked_store(chosen["store"], Path.cwd(), "--store or TURNKEEP_STORE")
 
     model = tables.model.changed(ModelTable(name=chosen["model"], base_url=chosen["base_url"]))
-    tables = evolve(tables, model=model, gateway=_listening(tables, chosen["host"], chosen["port"]))
+    tables = evolve(tables, model=model, gateway=_with_address(tables, chosen["host"], chosen["port"]))
     config = Config(tables, store=store, folder=file.parent, source=source, secrets=secrets or Secrets())
 
     for value, place in secrets_of(config):
@@ -121,7 +121,7 @@ def _hint(text: str, error: str) -> str:
     return ""
 
 
-def _listening(tables: Tables, host: str | None, port: str | None) -> GatewayTable:
+def _with_address(tables: Tables, host: str | None, port: str | None) -> GatewayTable:
     if port is not None and not (re.fullmatch("[0-9]{1,5}", port) and int(port) < 2**16):
         raise ConfigError("--port or TURNKEEP_PORT: give a number from 0 to 65535. 0 picks a free port.")
 

@@ -17,7 +17,7 @@ from turnkeep.actors.tools.mcp.settings import McpServer
 from turnkeep.channels.control.settings import ControlLimits, Token
 from turnkeep.channels.telegram.settings import TelegramSettings
 from turnkeep.config.errors import suggestion
-from turnkeep.config.values import Count, Port, Seconds, Tally, TimeOfDay, Zone
+from turnkeep.config.values import Count, CountOrZero, Port, Seconds, TimeOfDay, Zone
 from turnkeep.storage.locations import MEMORY, is_postgres
 
 SHORTEST_LEASE = 1.0
@@ -68,7 +68,7 @@ class RunTable:
     max_queued: Count | None = None
     max_attempts: Count | None = None
     max_turn_age: Seconds | None = None
-    model_retries: Tally | None = None
+    model_retries: CountOrZero | None = None
     compaction: bool | None = None
     approval_timeout: Seconds | None = None
     job_timeout: Seconds | None = None
@@ -187,7 +187,7 @@ class Tables:
 
 @frozen
 class Config:
-    """The file's tables, after the environment and the flags have had their say."""
+    """The file's tables, with the environment and the flags applied."""
 
     tables: Tables
     store: str = field(repr=False)

@@ -17,7 +17,7 @@ Seconds = NewType("Seconds", float)
 """More than 0."""
 Count = NewType("Count", int)
 """1 or more."""
-Tally = NewType("Tally", int)
+CountOrZero = NewType("CountOrZero", int)
 """0 or more."""
 Port = NewType("Port", int)
 TimeOfDay = NewType("TimeOfDay", str)
@@ -126,7 +126,7 @@ SHAPES: dict[Any, Shape] = {
     int: Shape(*WHOLE, whole),
     Port: Shape(*WHOLE, port),
     Count: Shape(*WHOLE, count),
-    Tally: Shape(*WHOLE, lambda value: count(value, 0)),
+    CountOrZero: Shape(*WHOLE, lambda value: count(value, 0)),
     float: Shape(*DURATION, duration),
     Seconds: Shape(*DURATION, positive_duration),
 }

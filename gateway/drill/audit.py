@@ -1,11 +1,11 @@
-"""Holds what users were told against what the store says, and against the side effects that happened."""
+"""Compares the outcomes that users got with the stored history and with the side effects that happened."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from attrs import Factory, define
 
-from turnkeep.drill.client import Said
+from turnkeep.drill.client import HistoryMessage
 from turnkeep.drill.load import Load, Sent
 from turnkeep.drill.model import answer_to
 from turnkeep.drill.report import Report
@@ -27,7 +27,7 @@ class Audit:
     faults: defaultdict[str, list[str]] = Factory(lambda: defaultdict(list))
     """For each of `CLAIMS`, the messages or processes that break it."""
 
-    def judge_session(self, sent: Sequence[Sent], history: Sequence[Said]) -> None:
+    def judge_session(self, sent: Sequence[Sent], history: Sequence[HistoryMessage]) -> None:
         questions = [said.turn for said in history if said.role == "user"]
         settlements = defaultdict(list)
         for said in history:
@@ -84,7 +84,7 @@ async def audit_and_finish(load: Load) -> Audit:
         sessions[message.key].append(message)
 
     for key, sent in sessions.items():
-        audit.judge_session(sent, await testbed.caller.history(key))
+        audit.judge_session(sent, await testbed.client.history(key))
     await testbed.finish()
 
     effects = testbed.effects()

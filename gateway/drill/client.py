@@ -1,12 +1,10 @@
 """The drill's end of the control channel.
 
-It speaks the documented protocol and shares no code with the gateway or with `turnkeep.client`, so that no
-fault of theirs can hide behind itself.
+It speaks the documented protocol and shares no code with the gateway or with `turnkeep.client`, so that a
+fault in that code cannot also fool the drill.
 """
 
-import itertools
 import json
-import math
 import random
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -16,8 +14,6 @@ import trio
 from attrs import frozen
 from trio_websocket import ConnectionClosed, HandshakeError, WebSocketConnection, open_websocket_url
 from wsproto.utilities import LocalProtocolError
-
-from turnkeep.actors.kernel.nurseries import background
 
 RETRY_SECONDS = 0.02
 ANSWER_SECONDS = 3.0
@@ -33,9 +29,7 @@ class Rejected(Exception):
 
 
 @frozen
-class Said:
-    """A message of history."""
-
+class HistoryMessage:
     role: str
     text: str
     label: str
@@ -43,20 +37,18 @@ class Said:
     settles: Sequence[str]
 
 
-class Caller:
+@frozen
+class DrillClient:
     """Repeats each request, on any gateway that is up, until it has an answer."""
 
-    def __init__(self, nursery: trio.Nursery, token: str, urls: Callable[[], Sequence[str]]) -> None:
-        self._nursery = nursery
-        self._token = token
-        self._urls = urls
-        self._lines: dict[str, _Line] = {}
+    token: str
+    urls: Callable[[], Sequence[str]]
 
     async def ask(self, method: str, *, via: str = "", **params: object) -> Json:
         give_up_at = trio.current_time() + GIVE_UP_SECONDS
         while trio.current_time() < give_up_at:
-            urls = [via] if via else self._urls()
-            response = await self._line_to(random.choice(urls)).ask(method, params) if urls else None
+            urls = [via] if via else self.urls()
+            response = await self._try(random.choice(urls), method, params) if urls else None
 
             if response and response["ok"]:
                 return dict(response["payload"])
@@ -73,11 +65,11 @@ class Caller:
         outcome = await self.ask("turns.wait", via=via, sessionKey=key, turnId=id)
         return outcome["status"], outcome["text"]
 
-    async def say(self, key: str, id: str, text: str) -> tuple[str, str]:
+    async def chat(self, key: str, id: str, text: str) -> tuple[str, str]:
         await self.send(key, id, text)
         return await self.wait(key, id)
 
-    async def history(self, key: str) -> list[Said]:
+    async def history(self, key: str) -> list[HistoryMessage]:
         messages: list[Json] = []
         page: Json = {"hasMore": True}
         while page["hasMore"]:
@@ -86,71 +78,30 @@ class Caller:
             messages[:0] = page["messages"]
 
         return [
-            Said(m["role"], m["text"], m.get("label", ""), m.get("turnId", ""), m.get("settles", ()))
+            HistoryMessage(
+                m["role"], m["text"], m.get("label", ""), m.get("turnId", ""), m.get("settles", ())
+            )
             for m in messages
         ]
 
-    def _line_to(self, url: str) -> "_Line":
-        if url not in self._lines:
-            self._lines[url] = _Line()
-            self._nursery.start_soon(self._keep, url)
-        return self._lines[url]
-
-    async def _keep(self, url: str) -> None:
-        line = self._lines[url]
-        try:
-            # If a gateway dies, the library waits out an upgrade, and raises on a ping that it reads late.
-            with suppress(ConnectionClosed, HandshakeError, LocalProtocolError, OSError):
-                async with open_websocket_url(
-                    url, max_message_size=2**26, connect_timeout=ANSWER_SECONDS
-                ) as socket:
-                    await line.run(socket, self._token)
-        finally:
-            del self._lines[url]
-            line.end()
+    async def _try(self, url: str, method: str, params: Json) -> Json | None:
+        """The response, or None if none came in time. Each try has a connection of its own."""
+        response = None
+        # If a gateway dies, the library waits out an upgrade, and raises on a ping that it reads late.
+        with (
+            trio.move_on_after(ANSWER_SECONDS),
+            suppress(ConnectionClosed, HandshakeError, LocalProtocolError, OSError),
+        ):
+            async with open_websocket_url(url, max_message_size=2**26) as socket:
+                await socket.get_message()
+                if (await _exchange(socket, "connect", {"auth": {"token": self.token}}))["ok"]:
+                    response = await _exchange(socket, method, params)
+        return response
 
 
-class _Line:
-    """One connection. A task of its own writes, because a send that is cancelled would corrupt it."""
-
-    def __init__(self) -> None:
-        self._ids = itertools.count()
-        self._waiting: dict[str, trio.MemorySendChannel[Json | None]] = {}
-        self._outbox, self._to_write = trio.open_memory_channel[str](math.inf)
-
-    async def ask(self, method: str, params: Json) -> Json | None:
-        """The response, or None if there was none in time."""
-        id = str(next(self._ids))
-        self._waiting[id], response = trio.open_memory_channel[Json | None](2)
-        self._outbox.send_nowait(_request(id, method, params))
-        try:
-            with trio.move_on_after(ANSWER_SECONDS):
-                return await response.receive()
-            return None
-        finally:
-            del self._waiting[id]
-
-    async def run(self, socket: WebSocketConnection, token: str) -> None:
-        await socket.get_message()
-        await socket.send_message(_request("hello", "connect", {"auth": {"token": token}}))
-        await socket.get_message()
-
-        async with background() as nursery:
-            nursery.start_soon(self._write, socket)
-            while True:
-                frame = json.loads(await socket.get_message())
-                if frame["type"] == "res" and frame["id"] in self._waiting:
-                    self._waiting[frame["id"]].send_nowait(frame)
-
-    def end(self) -> None:
-        for waiter in self._waiting.values():
-            waiter.send_nowait(None)
-
-    async def _write(self, socket: WebSocketConnection) -> None:
-        with suppress(ConnectionClosed):
-            async for text in self._to_write:
-                await socket.send_message(text)
-
-
-def _request(id: str, method: str, params: Json) -> str:
-    return json.dumps({"type": "req", "id": id, "method": method, "params": params})
+async def _exchange(socket: WebSocketConnection, method: str, params: Json) -> Json:
+    await socket.send_message(json.dumps({"type": "req", "id": method, "method": method, "params": params}))
+    while True:
+        frame: Json = json.loads(await socket.get_message())
+        if frame["type"] == "res":
+            return frame

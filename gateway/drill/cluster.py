@@ -41,14 +41,14 @@ class Cluster:
         """New sessions, which this gateway owns, each halfway through an answer."""
         ids = [f"{name}-{number}" for number in range(HELD_RUNS)]
         runs = [await self.load.send(id, id, Cue(hold=hold), via=gateway.url) for id in ids]
-        await until(lambda: all(self.testbed.model.cues[id].heard for id in ids), "the model to be called")
+        await until(lambda: all(self.testbed.model.cues[id].calls for id in ids), "the model to be called")
         return runs
 
     async def resumed_at(self, runs: list[Sent]) -> float:
         """Only the model is watched, since a request for a session could help to wake it."""
         cues = [self.testbed.model.cues[run.id] for run in runs]
-        await until(lambda: all(len(cue.heard) > 1 for cue in cues), "other gateways to resume the runs")
-        return max(cue.heard[1].at for cue in cues)
+        await until(lambda: all(len(cue.calls) > 1 for cue in cues), "other gateways to resume the runs")
+        return max(cue.calls[1].at for cue in cues)
 
     async def check_answered(self, runs: list[Sent], claim: str, *, via: str = "") -> None:
         with trio.move_on_after(PATIENCE):
@@ -161,7 +161,7 @@ async def _hand_over(cluster: Cluster, gateway: Gateway) -> None:
 
 async def _schedule(testbed: Testbed, gateway: Gateway, name: str, due: float) -> None:
     message = testbed.model.cue(name, Cue(seconds=1.0))
-    await testbed.caller.ask(
+    await testbed.client.ask(
         "schedules.add", via=gateway.url, key=name, message=message, at=due, idempotencyKey=name
     )
 
@@ -169,14 +169,14 @@ async def _schedule(testbed: Testbed, gateway: Gateway, name: str, due: float) -
 async def _check_schedules(cluster: Cluster, names: list[str]) -> None:
     report, testbed = cluster.report, cluster.testbed
     cues = [testbed.model.cues[name] for name in names]
-    await until(lambda: all(cue.heard for cue in cues), "the schedules to fire")
+    await until(lambda: all(cue.calls for cue in cues), "the schedules to fire")
 
-    shares = Counter(cue.heard[0].gateway for cue in cues)
+    shares = Counter(cue.calls[0].gateway for cue in cues)
     spread = ", ".join(f"{count} on {name}" for name, count in sorted(shares.items()))
     report.check(len(shares) > 1, f"Their work spreads over the gateways: {spread}.", timed=True)
 
     firings = [
-        [said.label for said in await testbed.caller.history(name)].count("schedule") for name in names
+        [said.label for said in await testbed.client.history(name)].count("schedule") for name in names
     ]
     report.check(firings == [1] * len(names), f"{len(names)} schedules fired {sum(firings)} times.")
 

@@ -1,4 +1,4 @@
-"""The five ways in which gateways that share a transcript file lose conversations, staged one by one."""
+"""The five ways in which gateways that share a transcript file lose conversations, each as a scene."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import trio
 
-from turnkeep.drill.client import Said
+from turnkeep.drill.client import HistoryMessage
 from turnkeep.drill.load import command
 from turnkeep.drill.model import Cue, answer_to
 from turnkeep.drill.plugin import FOLDER_VARIABLE, HOLD_HOOKS
@@ -23,29 +23,29 @@ UNTIL_RELEASED = f'until [ -e "${FOLDER_VARIABLE}/released" ]; do sleep 0.05; do
 
 async def crash_mid_reply(report: Report, testbed: Testbed) -> None:
     report.begin("1. Crash mid-reply", "The risk: the question has no answer, and nobody is told.")
-    caller, cue = testbed.caller, Cue(hold=trio.Event())
+    client, cue = testbed.client, Cue(hold=trio.Event())
     question, follow_up = testbed.model.cue("q1", cue, "Is it going to rain?"), "And tomorrow? #q2"
     gateway = await testbed.start()
 
-    await caller.send(KEY, "q1", question)
-    await until(lambda: cue.heard, "the model to be called")
-    await caller.send(KEY, "q2", follow_up)
+    await client.send(KEY, "q1", question)
+    await until(lambda: cue.calls, "the model to be called")
+    await client.send(KEY, "q2", follow_up)
     report.say("The model is halfway through an answer, and a second question waits.")
 
     await testbed.stop(gateway)
     report.say(f"kill -9 {gateway.process.pid}. A new gateway starts.")
     await testbed.start()
 
-    outcomes = [await caller.wait(KEY, id) for id in ("q1", "q2")]
+    outcomes = [await client.wait(KEY, id) for id in ("q1", "q2")]
     for _, text in outcomes:
         report.quote("Agent", text)
     answers = [answer_to("q1"), answer_to("q2")]
     report.check(outcomes == [("answered", text) for text in answers], "Both are answered, unasked.")
 
-    again = await caller.send(KEY, "q1", question)
+    again = await client.send(KEY, "q1", question)
     report.check(again["duplicate"], "A client that sends the first again is told that it is a duplicate.")
     report.check(
-        [said.text for said in await caller.history(KEY)] == [question, answers[0], follow_up, answers[1]],
+        [said.text for said in await client.history(KEY)] == [question, answers[0], follow_up, answers[1]],
         "History has each question and each answer once, whole and in order.",
     )
 
@@ -54,27 +54,27 @@ async def takeover(report: Report, testbed: Testbed) -> None:
     report.begin(
         "2. Takeover", "The risk: another writer comes in during a tool call, and the run ends mute."
     )
-    caller = testbed.caller
+    client = testbed.client
     await testbed.start()
 
-    await caller.send(KEY, "deploy", testbed.model.cue("deploy", command("deploy", UNTIL_RELEASED)))
+    await client.send(KEY, "deploy", testbed.model.cue("deploy", command("deploy", UNTIL_RELEASED)))
     await until(testbed.effects, "the command to start")
     report.say("A command runs. Meanwhile: a note, a change of state, an import, and a second gateway.")
 
-    await caller.ask("chat.inject", sessionKey=KEY, message="A note from maintenance.", idempotencyKey="note")
-    await caller.ask("state.set", key=KEY, value={"checked": True}, idempotencyKey="state")
+    await client.ask("chat.inject", sessionKey=KEY, message="A note from maintenance.", idempotencyKey="note")
+    await client.ask("state.set", key=KEY, value={"checked": True}, idempotencyKey="state")
     await _import(testbed, ["An old question.", "An old answer."])
-    rival = await testbed.command("serve", "--port", "0")
+    rival = await testbed.run_cli("serve", "--port", "0")
     report.quote("Second gateway", rival.stderr.decode(errors="replace"))
     report.check(rival.returncode == 1 and b"state.db" in rival.stderr, "The second gateway is refused.")
 
     (testbed.folder / "released").touch()
-    outcome = await caller.wait(KEY, "deploy")
+    outcome = await client.wait(KEY, "deploy")
     report.check(outcome == ("answered", answer_to("deploy")), "The run goes on to its answer.")
     report.check(testbed.effects() == {"deploy": 1}, "Its command ran once.")
 
-    texts = {said.text for said in await caller.history(KEY)}
-    state = (await caller.ask("state.get", key=KEY))["value"]
+    texts = {said.text for said in await client.history(KEY)}
+    state = (await client.ask("state.get", key=KEY))["value"]
     report.check(
         texts >= {"A note from maintenance.", "An old answer."} and state == {"checked": True},
         "Every other write is kept too.",
@@ -90,7 +90,7 @@ async def orphaned_commands(report: Report, testbed: Testbed) -> None:
     await testbed.start()
 
     # A gateway's first run loads much, which on a busy machine could use up the timeout.
-    await testbed.caller.say(
+    await testbed.client.chat(
         "warm-up", "warm-up", testbed.model.cue("warm-up", Cue("exec", {"command": "true"}))
     )
     await _time_out_a_command(report, testbed)
@@ -99,12 +99,12 @@ async def orphaned_commands(report: Report, testbed: Testbed) -> None:
 
 async def _time_out_a_command(report: Report, testbed: Testbed) -> None:
     build = testbed.model.cue("build", command("build", f"{STUBBORN} sleep 300"), "Build it.")
-    await testbed.caller.send(KEY, "build", build)
+    await testbed.client.send(KEY, "build", build)
     await until(testbed.effects, "the command to start")
     processes = working_in(testbed.folder / "work")
     report.say("A command hangs. One of its children has left its group, and another ignores TERM.")
 
-    status, notice = await testbed.caller.wait(KEY, "build")
+    status, notice = await testbed.client.wait(KEY, "build")
     report.quote("Notice", notice.partition(" `")[0] + " ...")
     report.check(status == "timed_out" and build in notice, "The run times out, and the user is told.")
 
@@ -113,16 +113,16 @@ async def _time_out_a_command(report: Report, testbed: Testbed) -> None:
 
 
 async def _end_a_job_after_a_reset(report: Report, testbed: Testbed) -> None:
-    caller = testbed.caller
+    client = testbed.client
     job = command("export", f"{UNTIL_RELEASED}; echo $((6 * 7)) rows exported", background=True)
-    await caller.say(KEY, "export", testbed.model.cue("export", job, "Export the table."))
-    await caller.say(KEY, "new", "/new")
+    await client.chat(KEY, "export", testbed.model.cue("export", job, "Export the table."))
+    await client.chat(KEY, "new", "/new")
     (testbed.folder / "released").touch()
     report.say('A background job ends after /new. Then the user says "continue".')
 
-    while not (results := [said for said in await caller.history(KEY) if "42 rows" in said.text]):
+    while not (results := [said for said in await client.history(KEY) if "42 rows" in said.text]):
         await trio.sleep(0.05)
-    await caller.say(KEY, "continue", "continue")
+    await client.chat(KEY, "continue", "continue")
 
     report.quote("Job", re.sub(r"\nCommand: .*", "", results[0].text))
     report.check(
@@ -130,7 +130,7 @@ async def _end_a_job_after_a_reset(report: Report, testbed: Testbed) -> None:
         "The result is an entry of its own, which names the request that it was for.",
     )
     report.check(
-        _spoken(await caller.history(KEY)) == ["continue", "Noted."],
+        _spoken(await client.history(KEY)) == ["continue", "Noted."],
         "It starts no work in the new conversation, and the user's message is only their own word.",
     )
 
@@ -153,7 +153,7 @@ async def import_flood(report: Report, testbed: Testbed) -> None:
     second = await _import(testbed, [*(text.replace(", in full", "") for text in texts), "ok", "ok"])
     report.check(second == 2, f"The next import adds {second:,}.")
 
-    stored = [said.text for said in await testbed.caller.history(KEY)]
+    stored = [said.text for said in await testbed.client.history(KEY)]
     report.check(stored == [*texts, "ok", "ok"], f"History has {len(stored):,} messages, and no duplicate.")
 
 
@@ -161,18 +161,18 @@ async def missed_reset_hook(report: Report, testbed: Testbed) -> None:
     report.begin(
         "5. Missed reset hook", "The risk: some reset skips its hook, or gives it the wrong messages."
     )
-    caller = testbed.caller
+    client = testbed.client
     (testbed.folder / HOLD_HOOKS).touch()
     gateway = await testbed.start()
 
-    await caller.say(KEY, "first", "first")
-    await caller.say(KEY, "new", "/new")
-    await caller.say(KEY, "second", "second")
-    await caller.say(KEY, "reset", "/reset")
-    await caller.say(KEY, "third", "third")
-    await caller.ask("sessions.reset", key=KEY, idempotencyKey="by request")
-    await caller.say(KEY, "fourth", "fourth")
-    await caller.ask("sessions.delete", key=KEY, idempotencyKey="delete")
+    await client.chat(KEY, "first", "first")
+    await client.chat(KEY, "new", "/new")
+    await client.chat(KEY, "second", "second")
+    await client.chat(KEY, "reset", "/reset")
+    await client.chat(KEY, "third", "third")
+    await client.ask("sessions.reset", key=KEY, idempotencyKey="by request")
+    await client.chat(KEY, "fourth", "fourth")
+    await client.ask("sessions.delete", key=KEY, idempotencyKey="delete")
     report.check(
         not testbed.resets(), "/new, /reset, a reset request and a delete go through while the hook hangs."
     )
@@ -181,7 +181,7 @@ async def missed_reset_hook(report: Report, testbed: Testbed) -> None:
     (testbed.folder / HOLD_HOOKS).unlink()
     testbed.configure("[reset]\nidle = 0.5")
     await testbed.start()
-    await caller.say("other", "fifth", "fifth")
+    await client.chat("other", "fifth", "fifth")
     report.say("kill -9 with four hooks pending. After the restart, another session falls idle.")
 
     expected = [
@@ -216,7 +216,7 @@ FAILURES: Sequence[Callable[[Report, Testbed], Awaitable[None]]] = (
 )
 
 
-def _spoken(history: Sequence[Said]) -> list[str]:
+def _spoken(history: Sequence[HistoryMessage]) -> list[str]:
     return [said.text for said in history if said.role != "system"]
 
 
@@ -225,7 +225,7 @@ async def _import(testbed: Testbed, texts: Sequence[str]) -> int:
     file = testbed.folder / "transcript.jsonl"
     write_transcript(file, texts)
 
-    done = await testbed.command("import", str(file), "--session", KEY, "--json")
+    done = await testbed.run_cli("import", str(file), "--session", KEY, "--json")
     if done.returncode:
         raise Stuck(f"the import failed. {done.stderr.decode(errors='replace')}")
     return int(json.loads(done.stdout)["added"])

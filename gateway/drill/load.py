@@ -1,4 +1,4 @@
-"""Users who keep talking whatever happens, and write down what they were told."""
+"""Simulated users, who keep sending messages through every fault and record the outcomes."""
 
 import itertools
 import random
@@ -42,14 +42,14 @@ class Load:
 
     async def send(self, key: str, id: str, cue: Cue, *, via: str = "") -> Sent:
         message = Sent(key, id, self.testbed.model.cue(id, cue))
-        await self._offer(message, via)
+        await self._submit(message, via)
         self.sent.append(message)
         return message
 
     async def wait(self, message: Sent, *, via: str = "") -> None:
         # A gateway that has forgotten the turn refuses, and the audit counts it as lost.
         with suppress(Rejected):
-            message.outcomes.add(await self.testbed.caller.wait(message.key, message.id, via=via))
+            message.outcomes.add(await self.testbed.client.wait(message.key, message.id, via=via))
 
     async def see_progress(self) -> None:
         goal = len(self.sent) + PROGRESS_MESSAGES
@@ -70,14 +70,14 @@ class Load:
 
             if random.random() < 0.4:
                 latest.append(random.choice(own[-20:]))
-                await self._offer(latest[-1])
+                await self._submit(latest[-1])
                 self.resends += 1
 
             for message in latest:
                 await self.wait(message)
 
-    async def _offer(self, message: Sent, via: str = "") -> None:
-        answer = await self.testbed.caller.send(message.key, message.id, message.text, via=via)
+    async def _submit(self, message: Sent, via: str = "") -> None:
+        answer = await self.testbed.client.send(message.key, message.id, message.text, via=via)
         message.accepted += not answer["duplicate"]
 
 

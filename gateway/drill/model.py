@@ -1,6 +1,6 @@
 """A scripted model behind OpenAI's streaming API.
 
-A message that ends in `#name` is played as `cues[name]` says, and its answer names it.
+A message that ends in `#name` is answered as `cues[name]` says, and the answer includes the name.
 """
 
 import json
@@ -18,7 +18,7 @@ CUE = re.compile(r" #([\w-]+)$", re.MULTILINE)
 
 
 @frozen
-class Heard:
+class ModelCall:
     gateway: str
     at: float
 
@@ -31,7 +31,7 @@ class Cue:
     seconds: float = 0.0
     hold: trio.Event | None = None
     """The first attempt stops halfway through its answer until this is set."""
-    heard: list[Heard] = Factory(list)
+    calls: list[ModelCall] = Factory(list)
 
 
 def answer_to(name: str) -> str:
@@ -48,7 +48,7 @@ class ScriptedModel:
         return f"http://127.0.0.1:{self._port}/{gateway}/v1"
 
     def cue(self, name: str, cue: Cue, text: str = "Please do") -> str:
-        """Returns the message that plays it."""
+        """Returns the message that triggers it."""
         self.cues[name] = cue
         return f"{text} #{name}"
 
@@ -66,17 +66,17 @@ class ScriptedModel:
             await stream.send_all(
                 b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n"
             )
-            await self._play(stream, path.split("/")[1], *_latest_cue(messages))
+            await self._respond(stream, path.split("/")[1], *_latest_cue(messages))
             await stream.send_all(b"data: [DONE]\n\n")
 
-    async def _play(self, stream: trio.SocketStream, gateway: str, name: str, has_called: bool) -> None:
+    async def _respond(self, stream: trio.SocketStream, gateway: str, name: str, has_called: bool) -> None:
         if not name:
             await _send(stream, {"content": "Noted."}, "stop")
             return
 
         cue = self.cues[name]
-        is_first = not cue.heard
-        cue.heard.append(Heard(gateway, trio.current_time()))
+        is_first = not cue.calls
+        cue.calls.append(ModelCall(gateway, trio.current_time()))
 
         if cue.tool and not has_called:
             function = {"name": cue.tool, "arguments": json.dumps(cue.arguments)}

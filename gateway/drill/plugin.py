@@ -1,4 +1,4 @@
-"""Runs inside the drill's gateways, and leaves traces in files, where no crash can take them back."""
+"""Runs in the drill's gateways, and records side effects and hook calls in files, which outlast a kill."""
 
 import json
 import os
@@ -11,7 +11,7 @@ import turnkeep
 from turnkeep.actors.contracts.hooks import ResetEvent
 
 FOLDER_VARIABLE = "DRILL_FOLDER"
-TETHER_VARIABLE = "DRILL_TETHER"
+EXIT_WITH_DRILL_VARIABLE = "DRILL_EXIT_ON_EOF"
 
 EFFECTS = "effects.log"
 RESETS = "resets.log"
@@ -30,14 +30,14 @@ async def before_reset(event: ResetEvent) -> None:
     while _file(HOLD_HOOKS).exists():
         await trio.sleep(0.02)
 
-    trace = {
+    record = {
         "id": event.id,
         "key": event.session_key,
         "reason": event.reason,
         "workspace": str(event.workspace),
         "said": [message.text async for message in event.messages() if message.role == "user"],
     }
-    _append(RESETS, json.dumps(trace))
+    _append(RESETS, json.dumps(record))
 
 
 def _file(name: str) -> Path:
@@ -55,5 +55,5 @@ def _end_with_the_drill() -> None:
 
 
 # The drill holds the other end of a gateway's standard input, so a drill that is killed leaves none running.
-if TETHER_VARIABLE in os.environ:
+if EXIT_WITH_DRILL_VARIABLE in os.environ:
     threading.Thread(target=_end_with_the_drill, daemon=True).start()

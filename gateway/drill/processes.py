@@ -11,7 +11,7 @@ from attrs import frozen
 GONE_SECONDS = 8.0
 """Well past the grace period between TERM and KILL."""
 
-# Out of its process group where the system has `setsid`, and out of its parent's sight.
+# Out of its process group where the system has `setsid`, and orphaned at once.
 STRAY = "($(command -v setsid) sleep 300 &)"
 STUBBORN = "(trap '' TERM; exec sleep 300) &"
 

@@ -1,4 +1,4 @@
-"""Stands between gateways and PostgreSQL, and cuts connections in the middle of a commit."""
+"""A proxy between gateways and PostgreSQL, which cuts connections in the middle of a commit."""
 
 from contextlib import suppress
 

@@ -20,11 +20,11 @@ RESTARTER = (sys.executable, "-m", "turnkeep.drill.restarter")
 USERS = 16
 PROGRESS_SECONDS = 10.0
 
-# A life is measured in work, so that a slow machine tests as much as a fast one.
-MOST_MODEL_CALLS_IN_A_LIFE = 32
+# The time to the next kill is counted in model calls, so that a slow machine tests as much as a fast one.
+MOST_MODEL_CALLS_BETWEEN_KILLS = 32
 JITTER_SECONDS = 0.03
 
-# These fall while the store is being opened and its turns resumed.
+# These kills come while the store is being opened and its turns resumed.
 SHARE_OF_EARLY_KILLS = 0.15
 
 
@@ -40,7 +40,7 @@ async def soak(report: Report, folder: Path, kills: int) -> None:
         async with under_load(testbed, USERS) as load:
             start_seconds, told_at = 0.0, trio.current_time()
             for kill in range(1, kills + 1):
-                start_seconds = await _live_and_die(testbed, gateway, start_seconds)
+                start_seconds = await _kill_once(testbed, gateway, start_seconds)
                 if trio.current_time() > told_at + PROGRESS_SECONDS:
                     told_at = trio.current_time()
                     report.progress(f"      {kill:,} of {kills:,} kills, {len(load.sent):,} messages")
@@ -55,7 +55,7 @@ async def soak(report: Report, folder: Path, kills: int) -> None:
     audit.tell(report)
 
 
-async def _live_and_die(testbed: Testbed, gateway: Gateway, start_seconds: float) -> float:
+async def _kill_once(testbed: Testbed, gateway: Gateway, start_seconds: float) -> float:
     """Returns how long a start takes, as far as is known."""
     pid = int(await gateway.printed("started as"))
     started = trio.current_time()
@@ -65,7 +65,7 @@ async def _live_and_die(testbed: Testbed, gateway: Gateway, start_seconds: float
     else:
         await gateway.ready()
         start_seconds = trio.current_time() - started
-        goal = testbed.model.calls + random.randint(0, MOST_MODEL_CALLS_IN_A_LIFE)
+        goal = testbed.model.calls + random.randint(0, MOST_MODEL_CALLS_BETWEEN_KILLS)
         await until(lambda: testbed.model.calls >= goal, "the gateway to do any work")
         await trio.sleep(random.uniform(0, JITTER_SECONDS))
 

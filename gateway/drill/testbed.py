@@ -17,7 +17,7 @@ import trio
 
 from turnkeep.actors.kernel.nurseries import background
 from turnkeep.drill import plugin
-from turnkeep.drill.client import Caller
+from turnkeep.drill.client import DrillClient
 from turnkeep.drill.model import ScriptedModel
 from turnkeep.drill.processes import survivors, working_in
 
@@ -70,8 +70,8 @@ class Gateway:
                 self._unread = self._unread[found.end() :]
                 return found[1]
 
-        last_words = (self.folder / "gateway.log").read_text(errors="replace")[-500:]
-        raise Stuck(f"the gateway is not running. {last_words}")
+        log_tail = (self.folder / "gateway.log").read_text(errors="replace")[-500:]
+        raise Stuck(f"the gateway is not running. {log_tail}")
 
 
 class Testbed:
@@ -84,7 +84,7 @@ class Testbed:
         self.processes_watched = 0
 
         self.token = secrets.token_hex(16)
-        self.caller = Caller(nursery, self.token, lambda: [each.url for each in self.gateways if each.url])
+        self.client = DrillClient(self.token, lambda: [each.url for each in self.gateways if each.url])
         self._nursery = nursery
         self._watches: list[trio.Event] = []
         self._environment = {
@@ -106,7 +106,7 @@ class Testbed:
             process = await trio.lowlevel.open_process(
                 [*program, "serve", "--port", "0"],
                 cwd=folder,
-                env=self._environment_for(name) | {plugin.TETHER_VARIABLE: "1"},
+                env=self._environment_for(name) | {plugin.EXIT_WITH_DRILL_VARIABLE: "1"},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -127,7 +127,7 @@ class Testbed:
         self.watch_processes(working_in(gateway.folder) - {gateway.process.pid})
         gateway.process.send_signal(how)
         with trio.fail_after(PATIENCE):
-            await self._bury(gateway)
+            await self._reap(gateway)
 
     def watch_processes(self, pids: set[int]) -> None:
         async def watch() -> None:
@@ -148,7 +148,7 @@ class Testbed:
         for done in self._watches:
             await done.wait()
 
-    async def command(self, *words: str) -> subprocess.CompletedProcess[bytes]:
+    async def run_cli(self, *words: str) -> subprocess.CompletedProcess[bytes]:
         """Run the command line on the same store."""
         return await trio.run_process(
             [*TURNKEEP, *words],
@@ -175,7 +175,7 @@ class Testbed:
         own = {"TURNKEEP_STORE": self.store, "TURNKEEP_BASE_URL": self.model.url_for(name)}
         return self._environment | own
 
-    async def _bury(self, gateway: Gateway) -> None:
+    async def _reap(self, gateway: Gateway) -> None:
         process = gateway.process
         await process.wait()
         self.gateways.remove(gateway)
@@ -190,7 +190,7 @@ class Testbed:
             for gateway in list(self.gateways):
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(gateway.process.pid, signal.SIGKILL)
-                await self._bury(gateway)
+                await self._reap(gateway)
 
             if not await survivors(running):
                 # Those that were started meanwhile.

@@ -84,19 +84,19 @@ def _line(message: Message) -> str:
 
 def _save(event: ResetEvent, lines: list[str]) -> None:
     """An event has one name, so a second attempt replaces the first one's note."""
-    mark = hashlib.sha256(event.id.encode(errors="replace")).hexdigest()[:12]
-    name = f"{folder_name(event.session_key)}.{event.generation}.{mark}.md"
+    digest = hashlib.sha256(event.id.encode(errors="replace")).hexdigest()[:12]
+    name = f"{folder_name(event.session_key)}.{event.generation}.{digest}.md"
 
     with _folder(event.workspace) as folder:
-        draft = f"{name}.{os.urandom(4).hex()}.partial"
-        with open(_create(folder, draft), "w", encoding="utf-8", errors="replace") as file:
+        partial = f"{name}.{os.urandom(4).hex()}.partial"
+        with open(_create(folder, partial), "w", encoding="utf-8", errors="replace") as file:
             file.write("\n\n".join(lines) + "\n")
             file.flush()
             os.fsync(file.fileno())
 
         with suppress(FileNotFoundError):
-            os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
-        _sweep(folder, event.session_key)
+            os.rename(partial, name, src_dir_fd=folder, dst_dir_fd=folder)
+        _remove_deleted(folder, event.session_key)
 
 
 def _forget(event: ResetEvent) -> None:
@@ -104,10 +104,10 @@ def _forget(event: ResetEvent) -> None:
     with _folder(event.workspace) as folder:
         with suppress(FileExistsError):
             os.close(_create(folder, f"{folder_name(event.session_key)}.{event.generation}.deleted"))
-        _sweep(folder, event.session_key)
+        _remove_deleted(folder, event.session_key)
 
 
-def _sweep(folder: int, key: str) -> None:
+def _remove_deleted(folder: int, key: str) -> None:
     """Remove a session's notes up to its last delete. A shared workspace holds other sessions' too."""
     own = re.compile(rf"{folder_name(key)}\.(\d+)\.(.*)")
     files = [found for name in os.listdir(folder) if (found := own.fullmatch(name))]

@@ -22,7 +22,7 @@ async def start_together(testbed, names="AB"):
 
 
 async def json_of(testbed, *words):
-    done = await testbed.command(*words, "--json")
+    done = await testbed.run_cli(*words, "--json")
     assert done.returncode == 0, done.stdout + done.stderr
     return json.loads(done.stdout)
 
@@ -32,15 +32,15 @@ async def test_gateways_that_start_together_and_get_one_message_make_one_turn(te
     answers = []
 
     async def send(url):
-        answers.append(await testbed.caller.send("chat", "m1", "Hello #m1", via=url))
-        assert await testbed.caller.wait("chat", "m1", via=url) == ("answered", answer_to("m1"))
+        answers.append(await testbed.client.send("chat", "m1", "Hello #m1", via=url))
+        assert await testbed.client.wait("chat", "m1", via=url) == ("answered", answer_to("m1"))
 
     async with trio.open_nursery() as nursery:
         for url in urls:
             nursery.start_soon(send, url)
 
     assert sum(not answer["duplicate"] for answer in answers) <= 1
-    assert [said.role for said in await testbed.caller.history("chat")] == ["user", "assistant"]
+    assert [said.role for said in await testbed.client.history("chat")] == ["user", "assistant"]
 
 
 async def test_text_streams_to_a_watcher_on_another_gateway(testbed):
@@ -49,7 +49,7 @@ async def test_text_streams_to_a_watcher_on_another_gateway(testbed):
 
     async with connect(other, token=testbed.token) as client, client.session("chat").watch() as follower:
         await until_gateways_listen(testbed.store, 2)
-        await testbed.caller.send("chat", "m1", testbed.model.cue("m1", Cue(hold=hold)), via=owner)
+        await testbed.client.send("chat", "m1", testbed.model.cue("m1", Cue(hold=hold)), via=owner)
         async for event in follower:
             if isinstance(event, events.Chat):
                 if event.state != "delta":
@@ -59,43 +59,43 @@ async def test_text_streams_to_a_watcher_on_another_gateway(testbed):
 
     assert shown and answer_to("m1").startswith(shown)
     assert event.message.text == answer_to("m1")
-    assert [heard.gateway for heard in testbed.model.cues["m1"].heard] == ["A"]
+    assert [call.gateway for call in testbed.model.cues["m1"].calls] == ["A"]
 
 
 async def test_an_approval_and_a_stop_reach_the_owner_through_another_gateway(testbed):
     file = testbed.folder / "turnkeep.toml"
     file.write_text(file.read_text().replace('exec = "allow"', 'exec = "ask"'))
     owner, other = await start_together(testbed)
-    caller = testbed.caller
+    client = testbed.client
 
-    await caller.send("chat", "m1", testbed.model.cue("m1", command("m1", "sleep 300")), via=owner)
-    while not (approvals := (await caller.ask("approvals.list", via=other, key="chat"))["approvals"]):
+    await client.send("chat", "m1", testbed.model.cue("m1", command("m1", "sleep 300")), via=owner)
+    while not (approvals := (await client.ask("approvals.list", via=other, key="chat"))["approvals"]):
         await trio.sleep(0.02)
     decision = {"id": approvals[0]["id"], "decision": "allow-once", "idempotencyKey": "yes"}
-    await caller.ask("approvals.resolve", via=other, key="chat", **decision)
+    await client.ask("approvals.resolve", via=other, key="chat", **decision)
 
     await until(testbed.effects, "the command")
     processes = working_in(testbed.folder / "work")
     assert processes & working_in(testbed.folder / "A")
 
-    assert (await caller.ask("chat.abort", via=other, key="chat", idempotencyKey="stop"))["aborted"]
-    assert (await caller.wait("chat", "m1", via=other))[0] == "aborted"
+    assert (await client.ask("chat.abort", via=other, key="chat", idempotencyKey="stop"))["aborted"]
+    assert (await client.wait("chat", "m1", via=other))[0] == "aborted"
     assert not await survivors(processes)
 
 
 async def test_a_repeating_schedule_fires_once_for_each_time(testbed):
     await start_together(testbed, "ABC")
     cue = Cue()
-    await testbed.caller.ask(
+    await testbed.client.ask(
         "schedules.add", key="chat", message=testbed.model.cue("tick", cue), every=1, idempotencyKey="add"
     )
 
-    await until(lambda: cue.heard, "a firing")
-    [owner] = [gateway for gateway in testbed.gateways if gateway.name == cue.heard[0].gateway]
+    await until(lambda: cue.calls, "a firing")
+    [owner] = [gateway for gateway in testbed.gateways if gateway.name == cue.calls[0].gateway]
     await testbed.stop(owner, signal.SIGTERM)
-    await until(lambda: sum(heard.gateway != owner.name for heard in cue.heard) >= 3, "more firings")
+    await until(lambda: sum(call.gateway != owner.name for call in cue.calls) >= 3, "more firings")
 
-    times = [said.turn for said in await testbed.caller.history("chat") if said.label == "schedule"]
+    times = [said.turn for said in await testbed.client.history("chat") if said.label == "schedule"]
     assert len(times) == len(set(times)) >= 3
 
 
@@ -105,12 +105,12 @@ async def test_import_search_and_doctor(testbed):
     assert (await json_of(testbed, "import", str(file), "--session", "chat"))["added"] == 2
 
     first, second = await start_together(testbed)
-    await testbed.caller.send("chat", "m1", "Fetch the zeppelin.", via=first)
-    await testbed.caller.wait("chat", "m1")
+    await testbed.client.send("chat", "m1", "Fetch the zeppelin.", via=first)
+    await testbed.client.wait("chat", "m1")
     write_transcript(file, ["Where is the Zeppelin?", "In its hangar.", "Thanks."])
     assert (await json_of(testbed, "import", str(file), "--session", "chat"))["added"] == 1
 
-    hits = (await testbed.caller.ask("sessions.search", via=second, query="zeppelin"))["hits"]
+    hits = (await testbed.client.ask("sessions.search", via=second, query="zeppelin"))["hits"]
     assert [hit["message"]["text"] for hit in hits] == ["Fetch the zeppelin.", "Where is the Zeppelin?"]
 
     health = await json_of(testbed, "doctor")
@@ -124,13 +124,13 @@ async def test_retention_erases_an_old_generation_after_its_hook(testbed):
     await start_together(testbed)
 
     async def found():
-        hits = (await testbed.caller.ask("sessions.search", query="zeppelin"))["hits"]
+        hits = (await testbed.client.ask("sessions.search", query="zeppelin"))["hits"]
         return [hit["message"]["text"] for hit in hits]
 
-    await testbed.caller.say("chat", "m1", "The old zeppelin.")
+    await testbed.client.chat("chat", "m1", "The old zeppelin.")
     assert await found() == ["The old zeppelin."]
-    await testbed.caller.say("chat", "new", "/new")
-    await testbed.caller.say("chat", "m2", "The new zeppelin.")
+    await testbed.client.chat("chat", "new", "/new")
+    await testbed.client.chat("chat", "m2", "The new zeppelin.")
 
     while await found() != ["The new zeppelin."]:
         await trio.sleep(0.1)

@@ -27,12 +27,14 @@ async def open_mcp(
     commands: ShellCommands,
     secrets: Secrets,
     audit: PolicyAudit | None = None,
+    on_missing: Callable[[str, str], None] = lambda name, cause: None,
 ) -> AsyncIterator[Callable[[], tuple[Tool, ...]]]:
     """Keep the servers connected within the block, and yield a function that gives their current tools.
 
     Opening waits a bounded time for each server's first answer. One that fails is logged and tried again, and
     its tools appear when it works. Leaving the block ends the stdio servers, even under cancellation.
     `audit` reports at once, also if there is no server, and again whenever the tools change.
+    `on_missing` gets the name of each server that has given no tools when opening ends, and the cause.
     """
     ready = {name: prepared(name, server, secrets) for name, server in servers.items()}
     audit = audit or PolicyAudit({}, ())
@@ -65,6 +67,8 @@ async def open_mcp(
                 logger.warning(
                     "The MCP server %s has not answered yet. Going on without it.", connection.name
                 )
+            if connection.tools is None:
+                on_missing(connection.name, connection.failure or f"no answer within {OPENING_WAIT:g} s")
 
         on_change()
         yield tools

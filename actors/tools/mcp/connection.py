@@ -56,7 +56,7 @@ class Connection:
         self._connected = trio.Event()
         self._check_now = trio.Event()
         self._calls: set[trio.CancelScope] = set()
-        self._failure = ""
+        self.failure = ""
         self._mode: Literal["auto", "legacy"] = "auto"
 
     async def supervise(self) -> None:
@@ -69,12 +69,12 @@ class Connection:
                 await self._stay_connected()
             except* Exception as errors:
                 # Also one that comes with a cancellation, as when the server goes away at shutdown.
-                self._failure = self._describe(errors)
+                self.failure = self._describe(errors)
 
             if trio.current_time() - started > START_TIMEOUT + LONGEST_BACK_OFF:
                 back_off = FIRST_BACK_OFF
             logger.warning(
-                "The MCP server %s failed: %s. Next try in %g s.", self.name, self._failure, back_off
+                "The MCP server %s failed: %s. Next try in %g s.", self.name, self.failure, back_off
             )
 
             # Some older servers exit at any first request but `initialize`, and "auto" opens with another.
@@ -214,7 +214,7 @@ class Connection:
                 result = await client.call_tool(name, arguments, progress_callback=on_progress)
             except (ConnectionClosedError, SessionNotFoundError) as error:
                 # New calls wait for a check, or they would be lost in the same way.
-                self._failure = self._describe(error)
+                self.failure = self._describe(error)
                 self._withdraw(client)
                 self._check_now.set()
             except (MCPError, RuntimeError, ValueError) as error:
@@ -238,7 +238,7 @@ class Connection:
                 await self._connected.wait()
             return self._client
 
-        raise ToolError(f"The MCP server {self.name} is down, so the call was not made: {self._failure}.")
+        raise ToolError(f"The MCP server {self.name} is down, so the call was not made: {self.failure}.")
 
     def _describe(self, error: BaseException) -> str:
         if isinstance(error, BaseExceptionGroup):

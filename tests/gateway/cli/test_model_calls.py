@@ -49,6 +49,16 @@ def test_a_model_gets_the_tools_of_a_session_and_none_is_run(tmp_path):
     assert not (tmp_path / "ran").exists() and not (tmp_path / "state.db").exists()
 
 
+def test_an_mcp_server_that_does_not_start_is_a_problem(tmp_path):
+    broken = f'[mcp.notes]\ncommand = "{sys.executable}"\nargs = ["-c", "raise SystemExit(3)"]'
+    with FakeProvider() as fake:
+        result = Gateway(tmp_path, f"{fake.config}\n{broken}").run("doctor", "--model-call", "--json")
+
+    [problem] = [each for each in json.loads(result.stdout)["findings"] if each["level"] == "problem"]
+    assert (result.returncode, problem["check"], len(fake.requests)) == (1, "mcp", 1)
+    assert problem["text"].startswith("The MCP server notes did not start")
+
+
 def test_a_refusal_is_told_with_the_servers_words_and_without_the_key(tmp_path):
     with FakeProvider(key="the-right-key-1") as fake:
         gateway = Gateway(tmp_path, fake.config, environment={"OPENAI_API_KEY": "the-wrong-key-2"})

@@ -6,7 +6,7 @@ import pytest
 
 from turnkeep.drill import processes
 from turnkeep.drill.audit import Audit
-from turnkeep.drill.client import Said
+from turnkeep.drill.client import HistoryMessage
 from turnkeep.drill.load import Sent
 from turnkeep.drill.model import answer_to
 
@@ -15,11 +15,11 @@ NOTICE = 'No reply to "Do #a": it was interrupted.'
 
 
 def question(id):
-    return Said("user", f"Do #{id}", "", id, ())
+    return HistoryMessage("user", f"Do #{id}", "", id, ())
 
 
 def settlement(id, text):
-    return Said("assistant", text, "", id, (id,))
+    return HistoryMessage("assistant", text, "", id, (id,))
 
 
 def judged(sent, history):

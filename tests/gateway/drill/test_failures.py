@@ -61,11 +61,11 @@ async def test_a_faulty_gateway_fails_the_scene(tmp_path, monkeypatch, scene, fa
     assert next(check.claim for check in report.checks if not check.passed).startswith(claim)
 
 
-async def test_nothing_is_left_to_write_in_the_folder_of_a_stage_that_has_closed(tmp_path):
+async def test_nothing_is_left_to_write_in_the_folder_of_a_testbed_that_has_closed(tmp_path):
     async with open_testbed(tmp_path / "testbed") as testbed:
         await testbed.start()
         cue = command("begun", "trap '' TERM; touch deaf; sleep 300")
-        await testbed.caller.send("chat", "m1", testbed.model.cue("m1", cue))
+        await testbed.client.send("chat", "m1", testbed.model.cue("m1", cue))
         await until(lambda: list(testbed.folder.glob("work/*/deaf")), "the command")
 
     assert not working_in(tmp_path)

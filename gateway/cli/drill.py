@@ -1,12 +1,11 @@
-"""The command line's way in."""
+"""`drill`: runs one of the drills in a temporary folder, and stops it on a signal."""
 
 import json
-import re
 import shutil
 import signal
 import tempfile
 import time
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -14,6 +13,7 @@ from pathlib import Path
 import trio
 
 from turnkeep.actors.kernel.nurseries import background, first_cause
+from turnkeep.cli.arguments import DRILL_LEASE
 from turnkeep.cli.output import UsageError
 from turnkeep.drill.client import Rejected
 from turnkeep.drill.cluster import drill_cluster
@@ -23,37 +23,8 @@ from turnkeep.drill.soak import soak
 from turnkeep.drill.testbed import PATIENCE, Stuck, open_testbed
 from turnkeep.storage.postgres.scratch import ScratchPostgres, scratch_postgres
 
-MOST_KILLS = 100_000
-LEASE_SECONDS = 10
-SHORTEST_LEASE = 3
-LONGEST_LEASE = 30
 
-
-def add_arguments(parser: ArgumentParser) -> None:
-    parser.description = (
-        "Stage five classic failures against a real gateway, and check what becomes of the messages. A drill "
-        "runs in a temporary folder with a scripted model: it never uses your configuration, store or keys."
-    )
-    modes = parser.add_mutually_exclusive_group()
-    modes.add_argument(
-        "--kills",
-        type=lambda text: _whole(text, 1, MOST_KILLS),
-        metavar="N",
-        help="instead, kill a gateway under load N times, and account for every message",
-    )
-    modes.add_argument(
-        "--cluster", action="store_true", help="instead, break three gateways on a throwaway PostgreSQL"
-    )
-    parser.add_argument(
-        "--lease",
-        type=lambda text: _whole(text, SHORTEST_LEASE, LONGEST_LEASE),
-        metavar="SECONDS",
-        help=f"the cluster's lease (default: {LEASE_SECONDS})",
-    )
-    parser.add_argument("--json", action="store_true", help="print the figures and checks as JSON")
-
-
-def run(arguments: Namespace) -> int:
+def drill(arguments: Namespace) -> int:
     """Returns 1 if a check failed, and then keeps the folder."""
     if arguments.lease and not arguments.cluster:
         raise UsageError("Only a cluster has a lease. Add --cluster, or leave --lease out.")
@@ -62,7 +33,7 @@ def run(arguments: Namespace) -> int:
     with ExitStack() as stack:
         server = stack.enter_context(scratch_postgres()) if arguments.cluster else None
         folder = stack.enter_context(_folder(report))
-        if stopped_by := trio.run(_drill, report, folder, server, arguments):
+        if stopped_by := trio.run(_until_signalled, report, folder, server, arguments):
             return 128 + stopped_by
 
         seconds = report.figures["seconds"] = round(time.monotonic() - started, 1)
@@ -73,7 +44,9 @@ def run(arguments: Namespace) -> int:
     return 1 if report.failures else 0
 
 
-async def _drill(report: Report, folder: Path, server: ScratchPostgres | None, arguments: Namespace) -> int:
+async def _until_signalled(
+    report: Report, folder: Path, server: ScratchPostgres | None, arguments: Namespace
+) -> int:
     """Returns the signal that cut it short, or 0."""
     stopped_by = 0
 
@@ -87,17 +60,17 @@ async def _drill(report: Report, folder: Path, server: ScratchPostgres | None, a
             nursery.start_soon(stop_on_a_signal)
             if server:
                 with _failing_if_stuck(report):
-                    await drill_cluster(report, folder, server, arguments.lease or LEASE_SECONDS)
+                    await drill_cluster(report, folder, server, arguments.lease or DRILL_LEASE)
             elif arguments.kills:
                 with _failing_if_stuck(report):
                     await soak(report, folder, arguments.kills)
             else:
-                await _stage_failures(report, folder)
+                await _run_scenes(report, folder)
 
     return stopped_by
 
 
-async def _stage_failures(report: Report, folder: Path) -> None:
+async def _run_scenes(report: Report, folder: Path) -> None:
     for scene in FAILURES:
         with _failing_if_stuck(report), trio.fail_after(2 * PATIENCE):
             async with open_testbed(folder / scene.__name__) as testbed:
@@ -123,9 +96,3 @@ def _folder(report: Report) -> Iterator[Path]:
             report.progress(f"The gateways' logs and files are kept in {folder}")
         else:
             shutil.rmtree(folder, ignore_errors=True)
-
-
-def _whole(text: str, least: int, most: int) -> int:
-    if not re.fullmatch("[0-9]{1,9}", text) or not least <= int(text) <= most:
-        raise ArgumentTypeError(f"give a whole number from {least} to {most}")
-    return int(text)
