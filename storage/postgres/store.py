@@ -1,11 +1,13 @@
 """The store contract on PostgreSQL. Every statement is a transaction of its own."""
 
 import secrets
+import sys
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
+from turnkeep.storage.abilities import Page
 from turnkeep.storage.contract import Claim, Commit, Row, Snapshot, StoreError, StoreUnavailable
 from turnkeep.storage.formats import FORMAT_VERSION
 from turnkeep.storage.keys import decode, encode, key_range
@@ -36,8 +38,19 @@ _DUE = """
     AND NOT EXISTS (SELECT FROM turnkeep.leases WHERE leases.key = sessions.key AND ends > now())
     ORDER BY due_at LIMIT %s
 """
+# A body's length is known without reading it. Rows past the bound come without theirs.
+_READ = f"""
+    SELECT seq, generation, at, kind,
+        CASE WHEN sum(octet_length(body)) OVER (ORDER BY seq {{direction}} ROWS UNBOUNDED PRECEDING)
+            - octet_length(body) <= %s THEN body END
+    FROM (
+        SELECT seq, generation, at, kind, body FROM turnkeep.log
+        WHERE session = {_SESSION} AND seq > %s AND seq < %s AND (%s IS NULL OR kind = %s)
+        ORDER BY seq {{direction}} LIMIT %s
+    ) AS page ORDER BY seq
+"""
 _SEARCH = """
-    SELECT key, seq, generation, at, kind, body FROM turnkeep.log JOIN turnkeep.sessions ON id = session
+    SELECT {columns} FROM turnkeep.log JOIN turnkeep.sessions ON id = session
     WHERE terms @> %s::text[] AND key >= %s AND key < %s {in_session} ORDER BY at DESC, seq DESC LIMIT %s
 """
 
@@ -152,14 +165,28 @@ class PostgresStore:
         kind: str | None = None,
         newest: bool = False,
     ) -> Sequence[Row]:
-        query = f"""
-            SELECT seq, generation, at, kind, body FROM turnkeep.log
-            WHERE session = {_SESSION} AND seq > %s AND seq < %s AND (%s IS NULL OR kind = %s)
-            ORDER BY seq {"DESC" if newest else "ASC"} LIMIT %s
-        """
+        page, _ = await self.read_within(
+            key, after=after, before=before, limit=limit, kind=kind, newest=newest, most_bytes=sys.maxsize
+        )
+        return page
+
+    async def read_within(
+        self,
+        key: str,
+        *,
+        after: int,
+        before: int | None,
+        limit: int,
+        kind: str | None,
+        newest: bool,
+        most_bytes: int,
+    ) -> Page:
+        query = _READ.format(direction="DESC" if newest else "ASC")
         end = _LAST_SEQ if before is None else before
-        found = await self._general.fetch(query, encode(key), after, end, kind, kind, max(limit, 0))
-        return [Row(*row) for row in (reversed(found) if newest else found)]
+        values = max(most_bytes, 0), encode(key), after, end, kind, kind, max(limit, 0)
+        found = await self._general.fetch(query, *values)
+        page = [Row(*row) for row in found if row[-1] is not None]
+        return page, len(page) < len(found)
 
     async def marks(self, key: str, names: Collection[str]) -> Mapping[str, str]:
         query = f"""
@@ -172,14 +199,13 @@ class PostgresStore:
     async def search(
         self, words: str, *, key: str | None = None, prefix: str = "", limit: int
     ) -> Sequence[tuple[str, Row]]:
-        terms = schema.stored_terms(query_terms(words))
-        if not terms:
-            return []
-
-        query = _SEARCH.format(in_session="" if key is None else "AND key = %s")
-        session = () if key is None else (encode(key),)
-        found = await self._general.fetch(query, terms, *key_range(prefix), *session, max(limit, 0))
+        found = await self._find("key, seq, generation, at, kind, body", words, key, prefix, limit)
         return [(decode(name), Row(*row)) for name, *row in found]
+
+    async def search_within(
+        self, words: str, *, key: str | None, prefix: str, limit: int
+    ) -> Sequence[tuple[str, int]]:
+        return [(decode(name), seq) for name, seq in await self._find("key, seq", words, key, prefix, limit)]
 
     async def broadcast(self, payload: str) -> None:
         self._require_writable()
@@ -196,6 +222,15 @@ class PostgresStore:
                 receive(signed[len(self._name) :])
 
         await listener.listen(self._server.for_listening(), unless_own)
+
+    async def _find(self, columns: str, words: str, key: str | None, prefix: str, limit: int) -> list[Any]:
+        terms = schema.stored_terms(query_terms(words))
+        if not terms:
+            return []
+
+        query = _SEARCH.format(columns=columns, in_session="" if key is None else "AND key = %s")
+        session = () if key is None else (encode(key),)
+        return await self._general.fetch(query, terms, *key_range(prefix), *session, max(limit, 0))
 
     async def _write(self, statement: str, *values: Any) -> list[Any]:
         self._require_writable()

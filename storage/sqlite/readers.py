@@ -26,15 +26,18 @@ class Readers:
         self._is_closed = False
 
     async def look_up(self, query: str, values: Values) -> list[Any]:
-        """Find a few rows by their keys. It runs on the event loop, which is quicker than using a thread."""
+        return await self.run_on_loop(lambda connection: connection.execute(query, values).fetchall())
+
+    async def run_on_loop(self, read: Callable[[sqlite3.Connection], _Result]) -> _Result:
+        """For finding a few rows by their keys, which is quicker than using a thread."""
         await trio.lowlevel.checkpoint()
         if not self._is_closed:
             # This connection waits for no lock. After any fault a thread tries again, and reports it.
             with suppress(sqlite3.Error):
                 self._on_loop = self._on_loop or connect_reader(self._path, busy_seconds=0)
-                return self._on_loop.execute(query, values).fetchall()
+                return read(self._on_loop)
 
-        return await self.fetch(query, values)
+        return await self.run(read)
 
     async def fetch(self, query: str, values: Values) -> list[Any]:
         return await self.run(lambda connection: connection.execute(query, values).fetchall())

@@ -2,12 +2,14 @@
 
 import json
 import sqlite3
+import sys
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
 from typing import Any, cast
 
 import trio
 
+from turnkeep.storage.abilities import Page, take_page
 from turnkeep.storage.contract import Claim, Commit, Row, Snapshot
 from turnkeep.storage.keys import decode, encode, key_range
 from turnkeep.storage.refusals import check_broadcast, opened_read_only
@@ -142,6 +144,22 @@ class SqliteStore:
         kind: str | None = None,
         newest: bool = False,
     ) -> Sequence[Row]:
+        page, _ = await self.read_within(
+            key, after=after, before=before, limit=limit, kind=kind, newest=newest, most_bytes=sys.maxsize
+        )
+        return page
+
+    async def read_within(
+        self,
+        key: str,
+        *,
+        after: int,
+        before: int | None,
+        limit: int,
+        kind: str | None,
+        newest: bool,
+        most_bytes: int,
+    ) -> Page:
         query = _READ.format(direction="DESC" if newest else "ASC")
         values = {
             "key": encode(key),
@@ -151,9 +169,13 @@ class SqliteStore:
             "kind": kind,
             "limit": max(limit, 0),
         }
+
+        def read(connection: sqlite3.Connection) -> Page:
+            with closing(connection.execute(query, values)) as found:
+                return take_page((Row(*row) for row in found), most_bytes, newest=newest)
+
         is_short = before is not None and before - after - 1 <= MAX_ROWS_ON_LOOP
-        found = await (self._readers.look_up if is_short else self._readers.fetch)(query, values)
-        return [Row(*row) for row in (found[::-1] if newest else found)]
+        return await (self._readers.run_on_loop if is_short else self._readers.run)(read)
 
     async def marks(self, key: str, names: Collection[str]) -> Mapping[str, str]:
         wanted = [encode(name) for name in names]
@@ -169,12 +191,14 @@ class SqliteStore:
     async def search(
         self, words: str, *, key: str | None = None, prefix: str = "", limit: int
     ) -> Sequence[tuple[str, Row]]:
-        terms = query_terms(words)
-        return await self._readers.run(
-            lambda connection: (
-                search.find(connection, terms, key, prefix, limit) if terms and limit > 0 else []
-            )
-        )
+        found = await self._find(search.WHOLE_HIT, words, key, prefix, limit)
+        return [(decode(name), Row(*row)) for name, *row in found]
+
+    async def search_within(
+        self, words: str, *, key: str | None, prefix: str, limit: int
+    ) -> Sequence[tuple[str, int]]:
+        found = await self._find(search.BARE_HIT, words, key, prefix, limit)
+        return [(decode(name), seq) for name, seq in found]
 
     async def broadcast(self, payload: str) -> None:
         await trio.lowlevel.checkpoint()
@@ -183,6 +207,14 @@ class SqliteStore:
 
     async def listen(self, receive: Callable[[str], None]) -> None:
         await trio.sleep_forever()
+
+    async def _find(self, hit: str, words: str, key: str | None, prefix: str, limit: int) -> list[Any]:
+        terms = query_terms(words)
+        return await self._readers.run(
+            lambda connection: (
+                search.find(connection, hit, terms, key, prefix, limit) if terms and limit > 0 else []
+            )
+        )
 
     def _require_writer(self) -> Writer:
         if self._writer is None:
