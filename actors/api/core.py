@@ -1,7 +1,7 @@
 """What a `Runtime` and its sessions share, and what turnkeep's own channels and commands build on."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Protocol, cast
 
@@ -17,6 +17,7 @@ from turnkeep.actors.effects.feed import Feed
 from turnkeep.actors.effects.health import Health
 from turnkeep.actors.effects.scope import Committed
 from turnkeep.actors.kernel.behaviour import Answer, AnyAnswer, KeyedRequest, Request
+from turnkeep.actors.kernel.fair_queue import Waits
 from turnkeep.actors.kernel.supervisor import Supervisor
 from turnkeep.actors.session.state import State
 
@@ -29,6 +30,7 @@ class Core:
     secrets: Secrets
     agent_for: Callable[[str], Agent]
     health: Health = Factory(Health)
+    queues: Mapping[str, Waits] = Factory(dict)
     observers: list[Callable[[Committed], None]] = Factory(list)
 
     supervisor: Supervisor[State] | None = None

@@ -9,11 +9,13 @@ from turnkeep.actors.context.journal import erased_through
 from turnkeep.actors.contracts.entries import Compacted, Edit, Trimmed, Undone, Withheld
 from turnkeep.actors.contracts.messages import Message
 from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.session.blobs import weight_of
 from turnkeep.actors.session.draft import derive_id
 from turnkeep.actors.session.history_edits import Append, Appendable
 from turnkeep.actors.session.state import State
 
 COPIED_AT_ONCE = 100
+BYTES_AT_ONCE = 4 * 1024 * 1024
 
 
 async def fork(core: Core, source: str, target: str, turn_id: str | None, id: str | None) -> None:
@@ -30,9 +32,10 @@ async def fork(core: Core, source: str, target: str, turn_id: str | None, id: st
 
     copied_through, last = map(int, progress) if resuming else (0, last)
     copier = _Copier(core, target, state, name, last)
-    async for entry in core.journal.entries(source, after=first - 1, through=last):
+    async for entry in core.journal.entries(source, after=first - 1, through=last, whole=False):
         if isinstance(entry, Message | Edit):
-            await copier.add(entry, copied=entry.seq <= copied_through)
+            copied = entry.seq <= copied_through
+            await copier.add(entry if copied else await core.journal.whole(source, entry), copied=copied)
     await copier.flush(last)
 
 
@@ -45,7 +48,7 @@ async def _range_to_copy(core: Core, key: str, turn_id: str | None) -> tuple[int
 
     settlement = await core.journal.settlement(key, turn_id)
     seq = settlement[0] if settlement else 0
-    entry = await core.journal.entry(key, seq) if seq > erased_through(state) else None
+    entry = await core.journal.entry(key, seq, whole=False) if seq > erased_through(state) else None
     if entry is None:
         raise Refused(f"Session {key!r} has no settled turn {turn_id!r}.", "not_found")
 
@@ -90,7 +93,7 @@ class _Copier:
             case Undone():
                 self._waiting.append(entry)
 
-        if len(self._waiting) >= COPIED_AT_ONCE:
+        if len(self._waiting) >= COPIED_AT_ONCE or sum(map(weight_of, self._waiting)) >= BYTES_AT_ONCE:
             await self.flush(entry.seq)
 
     async def flush(self, through: int) -> None:

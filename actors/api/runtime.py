@@ -8,6 +8,7 @@ from turnkeep.actors.api.core import Core
 from turnkeep.actors.api.session import Session
 from turnkeep.actors.contracts import checks, limits
 from turnkeep.actors.contracts.messages import Message
+from turnkeep.actors.session.blobs import weight_of
 from turnkeep.actors.session.status import SessionStatus, status_of
 
 
@@ -40,13 +41,22 @@ class Runtime:
     async def search(
         self, words: str, *, key: str | None = None, prefix: str = "", limit: int = 20
     ) -> list[Hit]:
-        """Messages that hold all the words, newest first, from every generation that is kept."""
+        """Messages that hold all the words, newest first, from every generation that is kept.
+
+        Past 16 MiB in all, the hits' large attachments have no `data`. `Session.history` has it.
+        """
         checks.text(words, "The search", limits.NAME_CHARACTERS, empty=False)
         checks.count(limit, "The limit", limits.HISTORY_PAGE)
         checks.kind(key, "The session key", str | None)
         checks.kind(prefix, "The prefix", str)
         found = await self._core.journal.search(words, key=key, prefix=prefix, limit=limit)
-        return [Hit(*hit) for hit in found]
+
+        hits, room = [], limits.SEARCH_PAGE_BYTES
+        for name, message in found:
+            fits = weight_of(message) <= room
+            room -= weight_of(message) * fits
+            hits.append(Hit(name, await self._core.journal.whole(name, message) if fits else message))
+        return hits
 
     def exclusive(self, name: str) -> AbstractAsyncContextManager[None]:
         """Wait to be the one task, of all gateways on this store, that is inside a block of this name.

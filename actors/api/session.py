@@ -10,7 +10,7 @@ from attrs import frozen
 from turnkeep.actors.api.core import Core
 from turnkeep.actors.api.fork import fork
 from turnkeep.actors.api.turn import Outcome, Turn
-from turnkeep.actors.api.watcher import Watcher
+from turnkeep.actors.api.watcher import Watcher, watch
 from turnkeep.actors.context.journal import erased_through
 from turnkeep.actors.contracts import checks, limits
 from turnkeep.actors.contracts.approvals import Decision
@@ -119,7 +119,7 @@ class Session:
     async def history(
         self, *, limit: int = 200, before: int | None = None, generation: int | None = None
     ) -> History:
-        """The latest messages of a generation, or those before a `seq`."""
+        """The latest messages of a generation, or those before a `seq`. A page ends early at 64 MiB."""
         checks.count(limit, "The limit", limits.HISTORY_PAGE)
         checks.kind(before, "`before`", int | None)
         checks.kind(generation, "The generation", int | None)
@@ -127,11 +127,10 @@ class Session:
         first, last = await self._core.journal.span(self.key, state, generation)
         last = last if before is None else max(min(last, before - 1), 0)
 
-        found = await self._core.journal.latest(
-            self.key, after=first - 1, through=last, limit=limit + 1, only=Message
+        messages, has_more = await self._core.journal.latest(
+            self.key, after=first - 1, through=last, limit=limit, only=Message
         )
-        messages = [entry for entry in found[-limit:] if isinstance(entry, Message)]
-        return History(messages, generation or state.generation, len(found) > limit)
+        return History(messages, generation or state.generation, has_more)
 
     async def messages(self, *, generation: int | None = None) -> AsyncIterator[Message]:
         """All the messages of a generation, oldest first, read a page at a time."""
@@ -145,10 +144,8 @@ class Session:
     async def watch(self, *, after: int | None = None) -> AsyncIterator[Watcher]:
         """Follow the session from now, or from past a `seq`: entries, `Delta` and `ToolOutput`."""
         checks.kind(after, "`after`", int | None)
-        with self._core.feed.subscribed(self.key) as subscriber:
-            latest = (await self._core.state(self.key)).seq
-            start = latest if after is None else min(after, latest)
-            yield Watcher(self._core, self.key, subscriber, start, latest)
+        async with watch(self._core, self.key, after) as watcher:
+            yield watcher
 
     async def status(self) -> SessionStatus:
         """Open turns and why they wait, jobs, approvals, schedules and the outbox."""
@@ -205,10 +202,10 @@ class Session:
     async def jobs(self) -> list[JobInfo]:
         """The latest jobs that have ended, then those that run."""
         state = await self._core.state(self.key)
-        ended = await self._core.journal.latest(
+        ended, _ = await self._core.journal.latest(
             self.key, after=erased_through(state), through=state.seq, limit=ENDED_JOBS_LISTED, only=JobEnded
         )
-        return [job_info(job) for job in ended if isinstance(job, JobEnded)] + list(map(job_info, state.jobs))
+        return [*map(job_info, ended), *map(job_info, state.jobs)]
 
     async def job_output(self, job_id: str, *, offset: int = 0, limit: int = OUTPUT_PAGE) -> OutputPage:
         """A page of the output of a job or an `exec` call. For a subagent, its answer."""

@@ -13,11 +13,13 @@ from turnkeep.actors.contracts import limits
 from turnkeep.actors.contracts.agent import Agent
 from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.contracts.tool import Commands
-from turnkeep.actors.effects.behaviour import SessionBehaviour
+from turnkeep.actors.effects.behaviour import load_session
 from turnkeep.actors.effects.feed import Feed
 from turnkeep.actors.effects.scope import Services
 from turnkeep.actors.kernel.behaviour import Answer, KeyedRequest
+from turnkeep.actors.kernel.clock import Clock
 from turnkeep.actors.kernel.cluster import topology_of
+from turnkeep.actors.kernel.fair_queue import FairQueue
 from turnkeep.actors.kernel.host import Host
 from turnkeep.actors.kernel.logs import detail, log
 from turnkeep.actors.kernel.nurseries import background
@@ -26,6 +28,7 @@ from turnkeep.actors.kernel.topology import Timing
 from turnkeep.actors.session import codec
 from turnkeep.actors.session.state import State
 from turnkeep.actors.session.step import is_urgent
+from turnkeep.actors.tools.user_functions import threads
 from turnkeep.storage.contract import Store
 
 MODEL_CALLS_AT_ONCE = 64
@@ -66,18 +69,19 @@ async def start_core(
         channels={channel.name: channel for channel in channels},
         ask=ask,
         clock=timing.clock,
-        model_slots=trio.CapacityLimiter(max_model_calls),
+        model_slots=FairQueue(max_model_calls),
         without_models=without_models,
     )
-    topology = topology_of(store, timing, commands.renew, lambda: services.model_slots.available_tokens > 0)
+    topology = topology_of(store, timing, commands.renew, lambda: services.model_slots.has_room(urgent=False))
     services.feed.tell = topology.exchange(services.feed.hear)
     host = Host[State](
         store=store,
         topology=topology,
         timing=timing,
+        clock=Clock(timing.clock, timing.steady),
         secrets=secrets,
         codec=codec,
-        load=lambda key, stored, actor: SessionBehaviour(key, agent_for(key), stored, services, actor),
+        load=lambda key, stored, actor: load_session(key, agent_for(key), stored, services, actor),
         is_urgent=is_urgent,
     )
 
@@ -91,6 +95,7 @@ async def start_core(
             agent_for=agent_for,
             supervisor=supervisor,
             health=services.health,
+            queues={"model": services.model_slots.waits, "thread": threads().waits},
             observers=services.observers,
             poll=topology.stale_after,
         )

@@ -54,7 +54,8 @@ class Turn:
                         await waiter.done.wait()
 
             if waiter.message and waiter.message.status:
-                return Outcome(waiter.message.status, _last_words(waiter.message), waiter.message)
+                message = await core.journal.whole(self.session_key, waiter.message)
+                return Outcome(waiter.message.status, _last_words(message), message)
             if outcome:
                 return outcome
 

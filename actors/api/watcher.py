@@ -2,16 +2,19 @@
 
 import math
 from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager
 from typing import Self
 
 import trio
 
 from turnkeep.actors.api.core import Core
-from turnkeep.actors.context.journal import PAGE, erased_through
+from turnkeep.actors.context.journal import PAGE, PAGE_BYTES, erased_through
 from turnkeep.actors.contracts.limits import STORE_RETRY_SECONDS
 from turnkeep.actors.contracts.messages import Entry
 from turnkeep.actors.contracts.streams import Delta, Passing
 from turnkeep.actors.effects.feed import Behind, Subscriber
+from turnkeep.actors.session.blobs import Stub, weight_of
 from turnkeep.storage.contract import StoreUnavailable
 
 Event = Entry | Passing
@@ -23,12 +26,21 @@ POLLS_BETWEEN_LOOKS = 4
 class Watcher:
     """An async iterator, which ends when the runtime stops. A slow reader misses only passing events."""
 
-    def __init__(self, core: Core, key: str, subscriber: Subscriber, after: int, latest: int) -> None:
+    def __init__(
+        self,
+        core: Core,
+        key: str,
+        subscriber: Subscriber,
+        after: int,
+        latest: int,
+        wants: Callable[[Stub], bool] | None = None,
+    ) -> None:
         self.cursor = after
         """The `seq` of the last entry given out."""
         self._core = core
         self._key = key
         self._subscriber = subscriber
+        self._wants = wants
         self._ready: deque[Event] = deque()
         self._read_through = after
         self._behind = Behind() if after < latest else None
@@ -41,9 +53,13 @@ class Watcher:
     async def __anext__(self) -> Event:
         """Cancelling this loses nothing."""
         await trio.lowlevel.checkpoint()
-        while not self._ready:
+        while True:
             try:
-                await self._fill()
+                while not self._ready:
+                    await self._fill()
+                if isinstance(first := self._ready[0], Entry):
+                    self._ready[0] = await self._core.journal.whole(self._key, first, self._wants)
+                break
             except StoreUnavailable:
                 await trio.sleep(STORE_RETRY_SECONDS)
 
@@ -90,8 +106,18 @@ class Watcher:
 
         if self._read_through < goal:
             through = min(goal, self._read_through + PAGE)
-            entries = self._core.journal.entries(self._key, after=self._read_through, through=through)
-            self._ready += [entry async for entry in entries]
+            entries = self._core.journal.entries(
+                self._key, after=self._read_through, through=through, whole=False
+            )
+            page, room = [], PAGE_BYTES
+            async with aclosing(entries):
+                async for entry in entries:
+                    page.append(entry)
+                    room -= weight_of(entry)
+                    if room < 0:
+                        through = entry.seq
+                        break
+            self._ready += page
             self._read_through = through
             return
 
@@ -108,3 +134,13 @@ class Watcher:
         so_far = self._core.feed.text_so_far(self._key)
         if so_far and so_far.text:
             items.append(so_far)
+
+
+@asynccontextmanager
+async def watch(
+    core: Core, key: str, after: int | None, wants: Callable[[Stub], bool] | None = None
+) -> AsyncIterator[Watcher]:
+    """`wants` picks the stubs to read, by default all."""
+    with core.feed.subscribed(key) as subscriber:
+        latest = (await core.state(key)).seq
+        yield Watcher(core, key, subscriber, latest if after is None else min(after, latest), latest, wants)

@@ -45,4 +45,5 @@ def _safe_name(block: Image | File) -> str:
     """Needs no quoting in a command, and names no other folder."""
     given = re.split(r"[/\\]", block.name)[-1] if isinstance(block, File) else ""
     name = re.sub(r"[^\w.-]+", "_", given)[-LONGEST_NAME:].lstrip(".-")
-    return name or f"{type(block).__name__.lower()}{mimetypes.guess_extension(block.media_type) or ''}"
+    kind = "file" if isinstance(block, File) else "image"
+    return name or f"{kind}{mimetypes.guess_extension(block.media_type) or ''}"

@@ -6,6 +6,7 @@ from attrs import evolve
 
 from turnkeep.actors.contracts.messages import Block, File, Image, Message, Text, Thinking, ToolCall
 from turnkeep.actors.contracts.text import cut
+from turnkeep.actors.session.blobs import FileStub, ImageStub, TextStub, size_of
 
 CHARACTERS_IN_A_TOKEN = 4
 MESSAGE_TOKENS = 8
@@ -36,7 +37,7 @@ def _block_tokens(block: Block) -> int:
         case Image():
             return IMAGE_TOKENS
         case File():
-            return min(len(block.data) // BASE64_IN_A_DOCUMENT_TOKEN, MOST_DOCUMENT_TOKENS)
+            return min(size_of(block) // BASE64_IN_A_DOCUMENT_TOKEN, MOST_DOCUMENT_TOKENS)
 
 
 def excerpt(message: Message, limit: int, *, attachments: bool = True) -> Message:
@@ -48,12 +49,24 @@ def excerpt(message: Message, limit: int, *, attachments: bool = True) -> Messag
     advice = f" The `recall` tool reads them: seq={message.seq}." if message.seq else ""
     blocks = [block if attachments else _shrunk(block, limit) for block in message.content]
     if size > limit:
+        unseen = sum(block.size - len(block.text) for block in blocks if isinstance(block, TextStub))
         others = [block for block in blocks if not isinstance(block, Text)]
         before = [block for block in others if isinstance(block, Thinking)]
         after = [block for block in others if not isinstance(block, Thinking)]
-        blocks = [*before, Text(cut(message.text, limit, advice)), *after]
+        blocks = [*before, Text(cut(message.text, limit, advice, unseen)), *after]
 
     return message if tuple(blocks) == message.content else evolve(message, content=tuple(blocks))
+
+
+def without_stubs(message: Message) -> Message:
+    blocks = [
+        _mention(block) if isinstance(block, ImageStub | FileStub) else block for block in message.content
+    ]
+    return evolve(message, content=tuple(blocks))
+
+
+def _mention(block: Image | File) -> Text:
+    return Text(f"[An attachment ({block.media_type}) was left out to make room.]")
 
 
 def placeholder(message: Message) -> Message:
@@ -69,7 +82,7 @@ def _shrunk(block: Block, limit: int) -> Block:
 
     match block:
         case Image() | File():
-            return Text(f"[An attachment ({block.media_type}) was left out to make room.]")
+            return _mention(block)
         case ToolCall():
             return evolve(block, arguments=json.dumps({"left_out": block.arguments[: limit // 2]}))
         case _:

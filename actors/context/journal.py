@@ -1,21 +1,28 @@
 """Reads sessions from the store. It needs no actor, so it works beside a gateway and without one."""
 
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing
+from typing import cast
 
 import trio
 
-from turnkeep.actors.contracts.entries import KINDS, Queued
+from turnkeep.actors.context.salvage import readable, salvage
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.entries import KINDS
 from turnkeep.actors.contracts.messages import Entry, Message, Status
 from turnkeep.actors.contracts.refusal import Refused
-from turnkeep.actors.session.codec import decode_state, from_row
+from turnkeep.actors.session.blobs import IN_ROW, AnyEntry, Stub, join, message_in, split, stubs_in, weight_of
+from turnkeep.actors.session.codec import Unreadable, as_written, decode_state, part_names
 from turnkeep.actors.session.erasure import generation_mark
 from turnkeep.actors.session.jobs import job_mark
 from turnkeep.actors.session.state import State
 from turnkeep.actors.session.turns import turn_mark
+from turnkeep.storage.abilities import read_within, search_within
 from turnkeep.storage.contract import Store
 
 PAGE = 100
+PAGE_BYTES = 1024 * 1024
 
 # Other sessions wait while rows are decoded, and a turn needs the event loop some twenty times.
 DECODED_AT_ONCE = 10
@@ -30,36 +37,84 @@ class Journal:
         self._store = store
 
     async def state(self, key: str) -> State:
+        """The last committed one. If that is damaged, it is what the log tells, with `damage` set."""
         snapshot = await self._store.snapshot(key)
-        return decode_state(snapshot.state if snapshot else None)
+        return await self.read_state(key, snapshot.state if snapshot else None)
+
+    async def read_state(self, key: str, text: str | None) -> State:
+        while True:
+            try:
+                names = part_names(text)
+                return decode_state(text, await self._store.marks(key, names) if names else {})
+            except Unreadable as error:
+                # A commit may have replaced a part since the text was read.
+                snapshot = await self._store.snapshot(key)
+                if snapshot is None or snapshot.state == text:
+                    return await salvage(self._store, key, str(error))
+                text = snapshot.state
 
     async def states(
         self, *, prefix: str = "", after: str | None = None, limit: int, waking: bool = False
     ) -> list[tuple[str, State]]:
         snapshots = await self._store.sessions(prefix=prefix, after=after, limit=limit, waking=waking)
-        return [(snapshot.key, decode_state(snapshot.state)) for snapshot in snapshots]
+        return [(snapshot.key, await self.read_state(snapshot.key, snapshot.state)) for snapshot in snapshots]
 
-    async def entry(self, key: str, seq: int) -> Entry | None:
+    async def entry(self, key: str, seq: int, *, whole: bool = True) -> Entry | None:
+        """Without `whole`, here and below, whatever is large is a stub."""
         rows = await self._store.read(key, after=seq - 1, before=seq + 1, limit=1)
-        return from_row(rows[0]) if rows else None
+        entry = readable(key, rows[0]) if rows else None
+        return await self.whole(key, entry) if entry and whole else entry
 
-    async def message(self, key: str, seq: int) -> Message | None:
-        entry = await self.entry(key, seq)
-        if isinstance(entry, Queued):
-            return entry.message
-        return entry if isinstance(entry, Message) else None
+    async def message(self, key: str, seq: int, *, whole: bool = True) -> Message | None:
+        return message_in(await self.entry(key, seq, whole=whole))
+
+    async def whole(self, key: str, entry: AnyEntry, only: Callable[[Stub], bool] | None = None) -> AnyEntry:
+        """Read what an entry's stubs stand for. One that has been erased meanwhile stays a stub."""
+        names = [stub.blob for stub in stubs_in(entry) if only is None or only(stub)]
+        if not names:
+            return entry
+
+        found: dict[str, str] = {}
+        for seq in {int(name.split(":")[1]) for name in names if name.startswith(IN_ROW)}:
+            for row in await self._store.read(key, after=seq - 1, before=seq + 1, limit=1):
+                found |= split(as_written(row), IN_ROW)[1]
+        marks = await self._store.marks(key, [name for name in names if name not in found])
+        found |= {name: json.loads(value) for name, value in marks.items() if value}
+        return join(entry, {name: found[name] for name in names if name in found})
 
     async def entries(
-        self, key: str, *, after: int, through: int, only: type[Entry] | None = None
-    ) -> AsyncIterator[Entry]:
-        """Oldest first, a page at a time, without holding up other sessions."""
+        self,
+        key: str,
+        *,
+        after: int,
+        through: int,
+        only: type[Entry] | None = None,
+        newest_first: bool = False,
+        page: int = PAGE,
+        whole: bool = True,
+    ) -> AsyncGenerator[Entry, None]:
+        """A page at a time, without holding up other sessions. A damaged entry is left out."""
         while after < through:
-            kind = KINDS[only] if only else None
-            rows = await self._store.read(key, after=after, before=through + 1, limit=PAGE, kind=kind)
-            after = rows[-1].seq if len(rows) == PAGE else through
+            rows, is_cut = await read_within(
+                self._store,
+                key,
+                after=after,
+                before=through + 1,
+                limit=page,
+                kind=KINDS[only] if only else None,
+                newest=newest_first,
+                most_bytes=PAGE_BYTES,
+            )
+            if len(rows) < page and not is_cut:
+                after = through
+            elif newest_first:
+                through = rows[0].seq - 1
+            else:
+                after = rows[-1].seq
 
-            for count, row in enumerate(rows, 1):
-                yield from_row(row)
+            for count, row in enumerate(reversed(rows) if newest_first else rows, 1):
+                if entry := readable(key, row):
+                    yield await self.whole(key, entry) if whole else entry
                 if count % DECODED_AT_ONCE == 0:
                     await trio.lowlevel.checkpoint()
 
@@ -74,14 +129,27 @@ class Journal:
                 await trio.sleep(REST_SECONDS)
 
     async def latest(
-        self, key: str, *, after: int, through: int, limit: int, only: type[Entry] | None = None
-    ) -> list[Entry]:
-        """The last entries of a range, oldest first."""
-        kind = KINDS[only] if only else None
-        rows = await self._store.read(
-            key, after=after, before=through + 1, limit=limit, kind=kind, newest=True
+        self, key: str, *, after: int, through: int, limit: int, only: type[AnyEntry]
+    ) -> tuple[list[AnyEntry], bool]:
+        """The last entries of a range, whole and oldest first, and whether there are earlier ones."""
+        found: list[AnyEntry] = []
+        room = limits.HISTORY_PAGE_BYTES
+        entries = self.entries(
+            key,
+            after=after,
+            through=through,
+            only=only,
+            newest_first=True,
+            page=min(limit + 1, PAGE),
+            whole=False,
         )
-        return [from_row(row) for row in rows]
+        async with aclosing(entries):
+            async for entry in entries:
+                room -= weight_of(entry)
+                if len(found) == limit or (found and room < 0):
+                    return found[::-1], True
+                found.append(cast(AnyEntry, await self.whole(key, entry)))
+        return found[::-1], False
 
     async def span(self, key: str, state: State, generation: int | None) -> tuple[int, int]:
         """The first and last `seq` of a generation, by default the present one."""
@@ -109,10 +177,13 @@ class Journal:
     async def search(
         self, words: str, *, key: str | None = None, prefix: str = "", limit: int
     ) -> list[tuple[str, Message]]:
-        hits = await self._store.search(words, key=key, prefix=prefix, limit=limit)
+        """The messages have stubs."""
+        hits = await search_within(self._store, words, key=key, prefix=prefix, limit=limit)
         erased = {name: erased_through(await self.state(name)) for name in dict(hits)}
-        entries = [(name, from_row(row)) for name, row in hits if row.seq > erased[name]]
-        return [(name, entry) for name, entry in entries if isinstance(entry, Message)]
+        found = [
+            (name, await self.message(name, seq, whole=False)) for name, seq in hits if seq > erased[name]
+        ]
+        return [(name, message) for name, message in found if message]
 
     async def _mark(self, key: str, name: str) -> str:
         return (await self._store.marks(key, [name])).get(name, "null")

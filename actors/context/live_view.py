@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
+from turnkeep.actors.context.excerpts import without_stubs
 from turnkeep.actors.context.journal import Journal
 from turnkeep.actors.context.view import View
-from turnkeep.actors.contracts.messages import Entry
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.messages import Entry, Message
+from turnkeep.actors.session.blobs import stubs_in
 from turnkeep.actors.session.state import State
 
 # More entries than a run adds at once are an import. They can wait in the store until they are needed.
@@ -19,6 +22,8 @@ class LiveView:
         self._state = state
         self._view = View(key, context_window)
         self._seq = state.view_from - 1
+        self._loaded: dict[int, tuple[Message, Message]] = {}
+        """By `seq`: the messages of the last request that had stubs, with them and whole."""
 
     def committed(self, state: State, entries: Sequence[Entry]) -> None:
         in_step = self._seq == self._state.seq
@@ -39,7 +44,7 @@ class LiveView:
         """
         while self._seq < self._state.seq:
             view, last = self._view, self._state.seq
-            async for entry in self._journal.entries(self._key, after=self._seq, through=last):
+            async for entry in self._journal.entries(self._key, after=self._seq, through=last, whole=False):
                 if view is self._view and entry.seq > self._seq:
                     view.fold(entry)
                     self._seq = entry.seq
@@ -49,3 +54,27 @@ class LiveView:
                 break
 
         return self._view
+
+    async def with_attachments(self, messages: Sequence[Message]) -> list[Message]:
+        """Read the newest attachments that one request can carry, and only mention the others.
+
+        Those of the latest message that has any are always read.
+        """
+        result = list(messages)
+        loaded: dict[int, tuple[Message, Message]] = {}
+        room = limits.REQUEST_ATTACHMENT_CHARACTERS
+        for index in reversed(range(len(result))):
+            message = result[index]
+            if size := sum([stub.size for stub in stubs_in(message)]):
+                if size <= room or not loaded:
+                    light, whole = self._loaded.get(message.seq, (None, message))
+                    result[index] = (
+                        whole if light is message else await self._journal.whole(self._key, message)
+                    )
+                    loaded[message.seq] = (message, result[index])
+                    room -= size
+                else:
+                    result[index] = without_stubs(message)
+
+        self._loaded = loaded
+        return result

@@ -15,6 +15,10 @@ class Snapshot(Sequence[Message]):
         self._count = count
         self._tail = tail
 
+    def replaced_by(self, messages: list[Message]) -> "Snapshot":
+        """As many other messages, with the tail in the same place."""
+        return Snapshot(messages, self._count, messages[self._count :])
+
     def before_tail(self, additions: Sequence[Message]) -> "Snapshot":
         return Snapshot(self._shared, self._count, [*additions, *self._tail])
 

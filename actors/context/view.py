@@ -13,6 +13,7 @@ from turnkeep.actors.context.snapshot import Snapshot
 from turnkeep.actors.contracts import limits
 from turnkeep.actors.contracts.entries import Compacted, Edit, Opened, Trimmed, Undone, Withheld
 from turnkeep.actors.contracts.messages import Entry, Message, Text
+from turnkeep.actors.session.blobs import stubs_in
 
 SUMMARY_HEADING = "A summary of the earlier conversation. The `recall` tool finds the originals.\n"
 
@@ -29,6 +30,7 @@ class View:
         """By how much the provider's last count of tokens exceeded the estimate for the messages."""
         self.unsaved: list[Message] = []
         """Those whose attachments may not be in the workspace yet."""
+        self.has_stubs = False
         self._key = key
         self._limit = context_window * CHARACTERS_IN_A_TOKEN // 2
         self._tool_limit = min(self._limit // 2, limits.TOOL_EXCERPT_CHARACTERS)
@@ -61,6 +63,7 @@ class View:
 
     def _add(self, message: Message) -> None:
         self.tokens += tokens_in(message)
+        self.has_stubs = self.has_stubs or bool(stubs_in(message))
         if message.imported is not None:
             self.messages.insert(len(self.messages) - self.in_run, message)
             return

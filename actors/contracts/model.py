@@ -1,5 +1,6 @@
 """What the runtime asks of a language model."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal, Protocol
@@ -7,6 +8,8 @@ from typing import Any, Literal, Protocol
 from attrs import frozen
 
 from turnkeep.actors.contracts.messages import Block, Message, Usage
+
+TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 @frozen

@@ -14,13 +14,16 @@ def preview_of(message: Message) -> str:
     return preview(message.text) or "(attachment)"
 
 
-def cut(text: str, limit: int, advice: str = "") -> str:
-    """The head and the tail of a text that is longer than `limit`, around a line that says so."""
+def cut(text: str, limit: int, advice: str = "", unseen: int = 0) -> str:
+    """The head and the tail of a text that is longer than `limit`, around a line that says so.
+
+    `unseen` characters are missing from its middle already.
+    """
     if len(text) <= limit:
         return text
 
     head, tail = limit * 3 // 4, limit // 4
-    gap = f"\n[{len(text) - head - tail:,} characters left out.{advice}]\n"
+    gap = f"\n[{len(text) + unseen - head - tail:,} characters left out.{advice}]\n"
     shorter = text[:head] + gap + text[len(text) - tail :]
     return shorter if len(shorter) < len(text) else text
 

@@ -1,12 +1,13 @@
 """Keeps users' attachments in the workspace, from before the model reads of them until they are erased."""
 
 import base64
+import os
 import shutil
 from pathlib import Path
 
 from turnkeep.actors.context.attachments import FOLDER, attachments_of, folder_prefix
 from turnkeep.actors.context.view import View
-from turnkeep.actors.contracts.messages import Message
+from turnkeep.actors.contracts.messages import File, Image, Message
 from turnkeep.actors.contracts.tool import ToolError
 from turnkeep.actors.effects.scope import Scope, workspace_of
 from turnkeep.actors.kernel.logs import log
@@ -17,18 +18,20 @@ from turnkeep.actors.tools.user_functions import call
 async def save_attachments(scope: Scope, view: View) -> None:
     """A file that is there stays as it is. After a fork, or on another gateway, it is written again."""
     while view.unsaved:
-        await call(_save, scope.key, workspace_of(scope), view.unsaved[-1])
+        workspace = workspace_of(scope)
+        for path, block in attachments_of(scope.key, view.unsaved[-1]).items():
+            if not await call(os.path.lexists, workspace / path):
+                [whole] = (await scope.services.journal.whole(scope.key, Message("user", (block,)))).content
+                await call(_save, scope.key, workspace, path, whole)
         view.unsaved.pop()
 
 
-def _save(key: str, workspace: Path, message: Message) -> None:
-    for path, block in attachments_of(key, message).items():
-        try:
-            with locate(workspace, path, make_folders=True) as place:
-                if place.status() is None:
-                    place.replace(base64.b64decode(block.data))
-        except (ToolError, ValueError) as error:
-            log.warning("Session %r: an attachment could not be put in the workspace: %s", key, error)
+def _save(key: str, workspace: Path, path: str, block: Image | File) -> None:
+    try:
+        with locate(workspace, path, make_folders=True) as place:
+            place.replace(base64.b64decode(block.data))
+    except (ToolError, ValueError) as error:
+        log.warning("Session %r: an attachment could not be put in the workspace: %s", key, error)
 
 
 async def erase_attachments(scope: Scope, through: int) -> None:

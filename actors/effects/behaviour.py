@@ -9,43 +9,71 @@ from turnkeep.actors.contracts.entries import Noted
 from turnkeep.actors.contracts.messages import Entry
 from turnkeep.actors.effects.perform import perform
 from turnkeep.actors.effects.scope import Committed, Scope, Services
-from turnkeep.actors.kernel.behaviour import Effect, Fetched, Pause, Reporter, Step, Suspend
+from turnkeep.actors.kernel.behaviour import (
+    ClockSetting,
+    Effect,
+    Fetched,
+    Pause,
+    Reporter,
+    Step,
+    Suspend,
+    Writes,
+)
 from turnkeep.actors.kernel.logs import log
-from turnkeep.actors.session.codec import decode_state
+from turnkeep.actors.session.codec import part_names
 from turnkeep.actors.session.compaction import Summary
 from turnkeep.actors.session.draft import Facts
+from turnkeep.actors.session.parts import StateParts
 from turnkeep.actors.session.state import State
 from turnkeep.actors.session.step import overdue, step, wanted
 from turnkeep.actors.session.tool_loop import ToolLoop
 
 
+async def load_session(
+    key: str, agent: Agent, stored: str | None, services: Services, actor: Reporter
+) -> "SessionBehaviour":
+    state = await services.journal.read_state(key, stored)
+    if state.damage:
+        log.error("Session %r takes nothing but a reset or a delete. %s", key, state.damage)
+
+    view = LiveView(services.journal, key, state, agent.settings.context_window)
+    return SessionBehaviour(Scope(key, agent, services, view, state, actor), stored)
+
+
 class SessionBehaviour:
-    def __init__(
-        self, key: str, agent: Agent, stored: str | None, services: Services, actor: Reporter
-    ) -> None:
-        state = decode_state(stored)
-        view = LiveView(services.journal, key, state, agent.settings.context_window)
-        self._scope = Scope(key, agent, services, view, state, actor)
-        self._facts = Facts(key, agent, services.health.rest_left)
+    def __init__(self, scope: Scope, stored: str | None) -> None:
+        self._scope = scope
+        self._facts = Facts(scope.key, scope.agent, scope.services.health.rest_left)
+        self._damaged = stored if scope.state.damage else None
+        self._parts = StateParts(() if self._damaged is not None else part_names(stored))
 
     @property
     def state(self) -> State:
         return self._scope.state
 
-    def step(self, state: State, mail: object, now: float, fetched: Fetched) -> Step[State]:
-        return step(state, mail, now, self._facts, fetched)
+    def step(
+        self, state: State, mail: object, now: float, fetched: Fetched, clock: ClockSetting
+    ) -> Step[State]:
+        return step(state, mail, now, self._facts, fetched, clock)
+
+    def encode(self, state: State, writes: Writes) -> str:
+        """A commit that only answers other gateways leaves a damaged state as it found it."""
+        if state.damage and self._damaged is not None:
+            return self._damaged
+        return self._parts.encode(state, writes)
 
     def wanted(self, state: State) -> Mapping[int, Effect]:
         return wanted(state)
 
-    def overdue(self, now: float) -> list[int]:
-        return overdue(self.state, self._scope.agent.settings, now)
+    def overdue(self, now: float, clock: ClockSetting) -> list[int]:
+        return overdue(self.state, self._scope.agent.settings, now, clock)
 
     async def perform(self, effect: Effect) -> None:
         await perform(self._scope, effect)
 
     def is_idle(self) -> bool:
-        return not (self.state.run and self.state.run.clock_started)
+        """A damaged session may be due in the store for ever, so it would only be woken again."""
+        return not (self.state.damage or (self.state.run and self.state.run.clock_started))
 
     def owes_work(self) -> bool:
         return bool(self.state.open_turns())
@@ -53,6 +81,7 @@ class SessionBehaviour:
     def committed(self, state: State, entries: Sequence[Entry], seconds: float) -> None:
         scope, services = self._scope, self._scope.services
         scope.state = state
+        self._parts.committed()
         if entries:
             scope.view.committed(state, entries)
             services.feed.committed(scope.key, entries)

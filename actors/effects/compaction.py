@@ -17,6 +17,7 @@ from turnkeep.actors.contracts.text import preview
 from turnkeep.actors.effects.hooks import consult
 from turnkeep.actors.effects.model_calls import complete
 from turnkeep.actors.effects.prompt import Prompt, view_on_trial
+from turnkeep.actors.effects.queues import model_slot
 from turnkeep.actors.effects.scope import Scope, event_fields
 from turnkeep.actors.kernel.logs import describe, log
 from turnkeep.actors.session.compaction import Summarised, Summary
@@ -57,8 +58,9 @@ async def summarise(scope: Scope, summary: Summary) -> Summarised:
 async def _condense(scope: Scope, summary: Summary, messages: Sequence[Message], tokens: int) -> str:
     if summary.attempts == 1:
         fields = event_fields(scope, derive_id(scope.key, "compaction", messages[-1].seq))
-        offered = await consult(scope, "before_compaction", ContextEvent(context=tuple(messages), **fields))
-        text = offered[-1] if offered else await _ask_model(scope, messages, tokens)
+        context = await scope.view.with_attachments(messages) if scope.agent.hooks else messages
+        offered = await consult(scope, "before_compaction", ContextEvent(context=tuple(context), **fields))
+        text = offered[-1] if offered else await _ask_model(scope, summary, messages, tokens)
         if text and text_tokens(text) <= tokens:
             return text
 
@@ -69,13 +71,17 @@ async def _carry_over(scope: Scope, summary: Summary) -> Summarised:
     """The digest is always there: a model's summary may leave out the very result that comes next."""
     window = scope.agent.settings.context_window
     view = View(scope.key, window)
-    entries = scope.services.journal.entries(scope.key, after=summary.first_seq - 1, through=summary.last_seq)
+    entries = scope.services.journal.entries(
+        scope.key, after=summary.first_seq - 1, through=summary.last_seq, whole=False
+    )
     async for entry in entries:
         view.fold(entry)
 
     tokens = max(min(window // 8, LONGEST_SUMMARY_TOKENS), 50)
     written = (
-        await _ask_model(scope, view.messages, tokens) if summary.attempts == 1 and view.messages else ""
+        await _ask_model(scope, summary, view.messages, tokens)
+        if summary.attempts == 1 and view.messages
+        else ""
     )
     jobs = [
         f'Job {job.id} is still running, for "{job.origin.request}": {preview(job.task, 200)}'
@@ -97,7 +103,7 @@ def _fitted_digest(messages: Sequence[Message], tokens: int) -> str:
     return text
 
 
-async def _ask_model(scope: Scope, messages: Sequence[Message], tokens: int) -> str:
+async def _ask_model(scope: Scope, summary: Summary, messages: Sequence[Message], tokens: int) -> str:
     """The model's summary, or "" after any failure."""
     room = scope.agent.settings.context_window * CHARACTERS_IN_A_TOKEN // 2
     conversation = Message("user", (Text(transcript(messages, room)),))
@@ -105,14 +111,15 @@ async def _ask_model(scope: Scope, messages: Sequence[Message], tokens: int) -> 
     secrets = scope.services.secrets
     problem = "it took too long"
 
-    with trio.move_on_after(min(limits.SUMMARY_SECONDS, scope.agent.settings.timeout / 4)):
-        *others, last = scope.agent.models
-        for model in [*(other for other in others if not scope.services.health.rest_left(other)), last]:
-            try:
-                reply = await complete(scope, model, request, lambda text: None)
-                return secrets.scrub(Message("assistant", reply.content).text.strip())
-            except Exception as error:
-                problem = describe(error, secrets)
+    async with model_slot(scope, summary.ticket, urgent=summary.cause in ("overflow", "asked")):
+        with trio.move_on_after(min(limits.SUMMARY_SECONDS, scope.agent.settings.timeout / 4)):
+            *others, last = scope.agent.models
+            for model in [*(other for other in others if not scope.services.health.rest_left(other)), last]:
+                try:
+                    reply = await complete(model, request, lambda text: None)
+                    return secrets.scrub(Message("assistant", reply.content).text.strip())
+                except Exception as error:
+                    problem = describe(error, secrets)
 
     log.info("Session %r gets a digest in place of a summary: %r", scope.key, problem)
     return ""

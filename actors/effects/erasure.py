@@ -1,9 +1,11 @@
 """Erases what a delete or the retention rule has claimed: first files, then rows."""
 
+from turnkeep.actors.contracts import limits
 from turnkeep.actors.contracts.tool import ToolError
 from turnkeep.actors.effects.attachments import erase_attachments
 from turnkeep.actors.effects.scope import Scope
 from turnkeep.actors.kernel.logs import log_fault
+from turnkeep.actors.session.blobs import IN_ROW, stubs_in
 from turnkeep.actors.session.erasure import Erase, Erasure
 
 
@@ -15,5 +17,12 @@ async def erase(scope: Scope, erasure: Erasure) -> None:
     except (OSError, ToolError) as error:
         log_fault("Files could not be erased", scope.key, error, scope.services.secrets)
 
-    while True:
-        await scope.actor.report_and_wait(Erase(erasure.ticket))
+    while now := scope.state.erasure:
+        through = min(now.done_through + limits.ERASED_AT_ONCE, now.through)
+        entries = scope.services.journal.entries(
+            scope.key, after=now.done_through, through=through, whole=False
+        )
+        names = [stub.blob async for entry in entries for stub in stubs_in(entry)]
+        await scope.actor.report_and_wait(
+            Erase(erasure.ticket, tuple(name for name in names if not name.startswith(IN_ROW)))
+        )

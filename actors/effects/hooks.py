@@ -7,13 +7,17 @@ from turnkeep.actors.contracts.text import duration
 from turnkeep.actors.effects.scope import Scope, event_fields
 from turnkeep.actors.kernel.logs import log_fault
 from turnkeep.actors.session.hooks import HookEnded, PendingHook
-from turnkeep.actors.tools.user_functions import call
+from turnkeep.actors.tools.user_functions import CALLER, Caller, call
 
 
 async def call_hook(scope: Scope, hook: Hook, event: HookEvent) -> object:
     seconds = scope.agent.settings.hook_timeout
-    with trio.move_on_after(seconds):
-        return await call(hook.function, event)
+    caller = CALLER.set(Caller(f"hook {hook.name}"))
+    try:
+        with trio.move_on_after(seconds):
+            return await call(hook.function, event)
+    finally:
+        CALLER.reset(caller)
     raise TimeoutError(f"{hook.name} took more than {duration(seconds)}")
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import trio
 from attrs import astuple, evolve
 
 from turnkeep.actors.context.budget import COMPACT_AT
@@ -12,6 +11,7 @@ from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.effects.attachments import save_attachments
 from turnkeep.actors.effects.objections import find_objection
 from turnkeep.actors.effects.prompt import Prompt, view_on_trial
+from turnkeep.actors.effects.queues import model_slot
 from turnkeep.actors.effects.reply_stream import ReplyStream
 from turnkeep.actors.effects.scope import Scope
 from turnkeep.actors.effects.tool_policy import check_calls
@@ -33,13 +33,14 @@ async def call_model(scope: Scope, loop: ToolLoop) -> ModelReplied | ModelFailed
         return ModelFailed(loop.ticket, "overflow", TOO_LONG)
     request = await prompt.request(run, loop, view)
 
-    index = health.choose(agent.models, loop.tries.model if loop.tries else 0)
-    model = agent.models[index]
-    was_resting = health.rest_left(model) > 0
-    try:
-        reply = await _stream(scope, run, loop, model, request)
-    except ModelError as error:
-        return await _failure(scope, loop, index, request, error, was_resting=was_resting)
+    async with model_slot(scope, loop.ticket, urgent=not run.may_be_silent):
+        index = health.choose(agent.models, loop.tries.model if loop.tries else 0)
+        model = agent.models[index]
+        was_resting = health.rest_left(model) > 0
+        try:
+            reply = await _stream(scope, run, loop, model, request)
+        except ModelError as error:
+            return await _failure(scope, loop, index, request, error, was_resting=was_resting)
     health.answered(model)
 
     calls = await check_calls(scope, run, tools, reply)
@@ -51,7 +52,7 @@ async def call_model(scope: Scope, loop: ToolLoop) -> ModelReplied | ModelFailed
 async def _stream(scope: Scope, run: Run, loop: ToolLoop, model: Model, request: ModelRequest) -> ModelReply:
     stream = ReplyStream(scope, run, loop)
     try:
-        reply = await complete(scope, model, request, stream.write)
+        reply = await complete(model, request, stream.write)
         stream.write("", final=True)
         return reply
     except ModelError:
@@ -76,24 +77,13 @@ async def _failure(
         rests = scope.services.health.failed(model, error, probe=was_resting, patience=patience)
         return evolve(failed, rests=rests)
     if error.objection:
-        seqs = await find_objection(request, lambda probe: complete(scope, model, probe, lambda text: None))
+        seqs = await find_objection(request, lambda probe: complete(model, probe, lambda text: None))
         return evolve(failed, objected_to=seqs)
     return failed
 
 
-async def complete(
-    scope: Scope, model: Model, request: ModelRequest, on_text: Callable[[str], None]
-) -> ModelReply:
-    slots = scope.services.model_slots
-    try:
-        slots.acquire_nowait()
-    except trio.WouldBlock:
-        await slots.acquire()
-
-    try:
-        reply = await model.complete(request, on_text)
-    finally:
-        slots.release()
+async def complete(model: Model, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
+    reply = await model.complete(request, on_text)
 
     # What cannot be stored must fail here, as this call's fault, and not in the actor.
     if not _can_be_stored(reply):

@@ -27,6 +27,9 @@ async def deliver(scope: Scope, delivery: Delivery) -> DeliveryEnded:
     except StoreUnavailable as error:
         return DeliveryEnded(ticket, "delayed", str(error))
 
+    if reply is None:
+        return DeliveryEnded(ticket, "refused", "the reply is damaged in the store")
+
     try:
         with trio.fail_after(limits.DELIVERY_SECONDS):
             await channel.deliver(reply)
@@ -42,10 +45,11 @@ async def deliver(scope: Scope, delivery: Delivery) -> DeliveryEnded:
     return DeliveryEnded(ticket, "sent")
 
 
-async def _read_reply(scope: Scope, delivery: Delivery) -> Reply:
+async def _read_reply(scope: Scope, delivery: Delivery) -> Reply | None:
     journal = scope.services.journal
     message = await journal.message(scope.key, delivery.seq)
-    assert message is not None, "an entry outlives the deliveries that need it"
+    if message is None:
+        return None
     results = [await journal.message(scope.key, seq) for seq in delivery.files]
 
     async def record(progress: str) -> None:

@@ -37,7 +37,7 @@ class Performer(NamedTuple):
     broken: Callable[[int, str], object]
     """The report if the work raises, from the ticket and the cause."""
     waits_for_store: bool = False
-    """It reads the store before it does anything else, so starting it again repeats nothing."""
+    """Starting it again repeats nothing that matters, so a store that is away is no failure."""
 
 
 PERFORMERS: dict[type, Performer] = {
@@ -56,7 +56,7 @@ PERFORMERS: dict[type, Performer] = {
     PendingHook: Performer(run_pending_hook, HookEnded),
     Summary: Performer(summarise, lambda ticket, cause: SummaryFailed(ticket), waits_for_store=True),
     SoloResume: Performer(resume_alone, lambda ticket, cause: SoloResumeGranted(ticket)),
-    Erasure: Performer(erase, lambda ticket, cause: Erase(ticket)),
+    Erasure: Performer(erase, lambda ticket, cause: Erase(ticket), waits_for_store=True),
 }
 
 

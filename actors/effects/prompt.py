@@ -50,6 +50,9 @@ class Prompt:
     async def request(self, run: Run, loop: ToolLoop, view: View) -> ModelRequest:
         """What varies goes just before the run's own messages, so the last message is the one to answer."""
         scope, messages = self._scope, view.snapshot()
+        if view.has_stubs:
+            messages = messages.replaced_by(await scope.view.with_attachments(messages))
+
         additions = []
         if scope.state.value != "null":
             additions.append(_system("state", f"This session's saved state:\n{scope.state.value}"))

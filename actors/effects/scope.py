@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import trio
 from attrs import Factory, define, frozen
 
 from turnkeep.actors.context.journal import Journal
@@ -16,7 +15,9 @@ from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.contracts.tool import Commands
 from turnkeep.actors.effects.feed import Feed
 from turnkeep.actors.effects.health import Health
+from turnkeep.actors.effects.suspects import Suspects
 from turnkeep.actors.kernel.behaviour import Answer, KeyedRequest, Reporter
+from turnkeep.actors.kernel.fair_queue import FairQueue
 from turnkeep.actors.session.runs import Run
 from turnkeep.actors.session.state import State
 
@@ -42,14 +43,13 @@ class Services:
     channels: Mapping[str, Carrier]
     ask: Callable[[str, KeyedRequest], Awaitable[Answer]]
     clock: Callable[[], float]
-    model_slots: trio.CapacityLimiter
-    """First come, first served. A run holds one for one call, so a long run cannot crowd others out."""
+    model_slots: FairQueue
+    """A run holds one for one call, so a long run cannot crowd others out."""
     health: Health = Factory(Health)
     observers: list[Callable[[Committed], None]] = Factory(list)
     without_models: bool = False
     """Set for a command that has no key. A session is suspended as soon as it wants a model."""
-    alone: trio.Lock = Factory(trio.Lock)
-    """Held by the one run that is resuming after two interruptions."""
+    suspects: Suspects = Factory(Suspects)
 
 
 @define(eq=False)

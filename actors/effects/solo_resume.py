@@ -1,4 +1,4 @@
-"""Lets runs that were interrupted twice resume one at a time."""
+"""Holds a place among the runs that were interrupted twice."""
 
 import trio
 
@@ -8,7 +8,13 @@ from turnkeep.actors.session.runs import SoloResume, SoloResumeGranted
 
 
 async def resume_alone(scope: Scope, place: SoloResume) -> None:
-    """The next starts when this run ends, or has shown that it does not kill the process."""
-    async with scope.services.alone:
-        scope.actor.report(SoloResumeGranted(place.ticket))
+    """The place is free again when the run ends, or has shown that it does not kill the process."""
+    granted = trio.Event()
+
+    def tell(shared: bool) -> None:
+        scope.actor.report(SoloResumeGranted(place.ticket, shared))
+        granted.set()
+
+    with scope.services.suspects.place(scope.run.shared_crashes, tell):
+        await granted.wait()
         await trio.sleep(limits.ALONE_SECONDS)

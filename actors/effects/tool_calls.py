@@ -15,11 +15,13 @@ from turnkeep.actors.contracts.text import cut
 from turnkeep.actors.contracts.tool import ToolContext, ToolError
 from turnkeep.actors.effects.hooks import text_from
 from turnkeep.actors.effects.model_calls import scrub_block
+from turnkeep.actors.effects.queues import recorded
 from turnkeep.actors.effects.scope import Scope, event_fields, workspace_of
 from turnkeep.actors.effects.tool_policy import allowed_tool, sender_of
 from turnkeep.actors.kernel.behaviour import Request
 from turnkeep.actors.kernel.logs import describe, detail, log
 from turnkeep.actors.session.tool_calls import Call, Emitted, ToolFinished
+from turnkeep.actors.tools.user_functions import CALLER, Caller
 
 
 @frozen
@@ -34,6 +36,8 @@ async def call_tool(scope: Scope, call: Call) -> ToolFinished:
     emit = emitter(scope, call.ticket, run.turns[0].id, call.id)
     context = SessionContext(call.id, scope.key, sender_of(run), lambda: workspace_of(scope), emit, scope)
     arguments = json.loads(call.arguments)
+
+    CALLER.set(Caller(f"tool {call.tool}", lambda: recorded(scope, call.ticket, "a thread")))
 
     try:
         result = await allowed_tool(scope, scope.agent.current_tools(), call.tool).invoke(arguments, context)

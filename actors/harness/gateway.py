@@ -118,7 +118,7 @@ class Gateway:
     async def _serve(self, process: Process) -> None:
         world = self._world
         store = WatchedStore(
-            world.memory.connect(), world.faults, process, lambda: world.agent, world.on_stored
+            world.memory.connect(), world.faults, process, lambda: world.agent, world.on_stored, world.marks
         )
         agents: dict[Agent, Agent] = {}
 

@@ -106,7 +106,9 @@ class Harness:
             channels=(self.channel, *channels),
             secrets=Secrets(secrets),
             # No gateway needs to look for a jump of the clock, because `jump_clock` tells them.
-            timing=Timing(clock=lambda: self.now, recheck=DAY, poll=(lease or LEASE) / 6),
+            timing=Timing(
+                clock=lambda: self.now, steady=self.timeline.elapsed, recheck=DAY, poll=(lease or LEASE) / 6
+            ),
             timeline=self.timeline,
             max_model_calls=max_model_calls,
             points=SWEEP.get(),
@@ -225,7 +227,7 @@ class Harness:
         channels = {channel.name for channel in self._world.channels}
         memory, busy = self._world.memory, []
         for key, stored in list(self._commits.items()):
-            state = decode_state(stored.commit.state)
+            state = decode_state(stored.commit.state, self._world.marks[key])
             deliveries = any(delivery.route.channel in channels for delivery in state.outbox)
             erasing = state.erasure and (state.erasure.ticket or state.suspended)
             work = state.open_turns() or state.jobs or state.hooks or state.peer_requests or state.summary

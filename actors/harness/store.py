@@ -1,5 +1,6 @@
 """The memory store, with faults, as one gateway sees it."""
 
+import json
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -7,10 +8,12 @@ import trio
 from attrs import define
 
 from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.messages import Entry
 from turnkeep.actors.harness.events import Claimed, Happened, Stored
 from turnkeep.actors.harness.process import Process
 from turnkeep.actors.harness.script import Hold, act
-from turnkeep.actors.session.codec import from_row
+from turnkeep.actors.session.blobs import join, stubs_in
+from turnkeep.actors.session.codec import as_written
 from turnkeep.storage.contract import Claim, Commit, OutcomeUnknown, Store, StoreUnavailable
 from turnkeep.storage.memory import MemoryStore
 
@@ -96,6 +99,7 @@ class WatchedStore:
         process: Process,
         agent: Callable[[], Agent],
         on_stored: Callable[[Stored], None],
+        marks: dict[str, dict[str, str]],
     ) -> None:
         self.lease = memory.lease
         self._memory = memory
@@ -103,6 +107,7 @@ class WatchedStore:
         self._process = process
         self._agent = agent
         self._on_stored = on_stored
+        self._marks = marks
         self._latest: dict[str, Stored] = {}
         memory.intercept = self._intercept
 
@@ -125,7 +130,9 @@ class WatchedStore:
 
         stored = self._latest.get(commit.key)
         if not stored or (stored.commit.epoch, stored.commit.revision) != (commit.epoch, commit.revision):
-            entries = [from_row(row) for row in commit.rows]
+            marks = self._marks[commit.key]
+            marks |= {name: value for name, value in commit.marks.items() if value}
+            entries = [_whole(as_written(row), marks) for row in commit.rows]
             stored = self._latest[commit.key] = self._process.record(Stored(commit, entries, key=commit.key))
             self._on_stored(stored)
 
@@ -153,3 +160,7 @@ class WatchedStore:
         if not process.alive:
             await trio.lowlevel.checkpoint()
             raise StoreUnavailable("This gateway is dead.")
+
+
+def _whole(entry: Entry, marks: dict[str, str]) -> Entry:
+    return join(entry, {stub.blob: json.loads(marks[stub.blob]) for stub in stubs_in(entry)})

@@ -1,5 +1,6 @@
 """All that outlives a gateway: the store, the clock, the agent, and the fake services."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 
@@ -48,5 +49,7 @@ class World:
     points: CrashPoints | None
     on_swept: Callable[[], None]
     on_stored: Callable[[Stored], None]
+    marks: dict[str, dict[str, str]] = Factory(lambda: defaultdict(dict))
+    """By session: every mark that was ever committed, to read stubs and parts without the store."""
     feed: Feed = Factory(Feed)
     """What the scenario's callers hear, from whichever gateway."""

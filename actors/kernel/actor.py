@@ -12,6 +12,7 @@ from turnkeep.actors.kernel.batch import Batch
 from turnkeep.actors.kernel.behaviour import (
     Answer,
     AnyState,
+    Behaviour,
     Effect,
     KeyedRequest,
     Parked,
@@ -35,7 +36,8 @@ class Actor(Generic[AnyState]):
 
     def __init__(self, key: str, claim: Claim, mailbox: Mailbox, host: Host[AnyState]) -> None:
         self.key = key
-        self.behaviour = host.load(key, claim.state, self)
+        self.behaviour: Behaviour[AnyState]
+        """Set by `load`."""
 
         self._effects: Mapping[int, Effect] = {}
         self._host = host
@@ -47,6 +49,10 @@ class Actor(Generic[AnyState]):
         """Of the effects' tasks, with those that were cancelled and have yet to end."""
         self._soon: dict[int, object] = {}
         self._flush_at = math.inf
+        self._clock = host.clock.setting
+
+    async def load(self, stored: str | None) -> None:
+        self.behaviour = await self._host.load(self.key, stored, self)
 
     async def run(self, opening: Woke | Parked) -> None:
         envelopes = [Envelope(opening)]
@@ -85,7 +91,7 @@ class Actor(Generic[AnyState]):
 
     async def _next_envelopes(self) -> list[Envelope]:
         """The start of the next batch, or none if it is time to stop."""
-        timing = self._host.timing
+        timing, clock = self._host.timing, self._host.clock
         leave_at = math.inf
 
         while True:
@@ -97,8 +103,13 @@ class Actor(Generic[AnyState]):
             if self._mailbox.envelopes:
                 return [self._mailbox.envelopes.popleft()]
 
-            alarm_in = state.alarm - timing.clock() if state.alarm else math.inf
-            if alarm_in <= 0 or now >= self._flush_at or self._inbox_is_due:
+            alarm_in = state.alarm - clock.now() if state.alarm else math.inf
+            if (
+                alarm_in <= 0
+                or (state.alarm and clock.setting != self._clock)
+                or now >= self._flush_at
+                or self._inbox_is_due
+            ):
                 return [Envelope(Tick())]
             if now >= leave_at:
                 return []
@@ -140,7 +151,8 @@ class Actor(Generic[AnyState]):
 
     async def _decide_and_commit(self, envelopes: list[Envelope]) -> None:
         host, behaviour = self._host, self.behaviour
-        batch = Batch(self.key, host, behaviour, behaviour.state, host.timing.clock(), not self._revision)
+        now, self._clock = host.clock.now(), host.clock.setting
+        batch = Batch(self.key, host, behaviour, behaviour.state, now, self._clock, not self._revision)
         soon, self._soon, self._flush_at = self._soon, {}, math.inf
         remote = await self._read_inbox(batch) if self._inbox_is_due else []
 
@@ -221,7 +233,7 @@ class Actor(Generic[AnyState]):
         self._host.store_problem = str(error) or "unavailable"
 
         # Deadlines hold without a commit: a command may be what is filling the disk.
-        for ticket in self.behaviour.overdue(self._host.timing.clock()):
+        for ticket in self.behaviour.overdue(self._host.clock.now(), self._host.clock.setting):
             if ticket in self._scopes:
                 self._scopes[ticket].cancel()
 

@@ -1,5 +1,6 @@
 """Steps a batch of mail into one commit, fetching what the steps ask to know."""
 
+from contextlib import suppress
 from typing import Generic
 
 from attrs import Factory, define
@@ -9,6 +10,7 @@ from turnkeep.actors.kernel.behaviour import (
     Answer,
     AnyState,
     Behaviour,
+    ClockSetting,
     Fetched,
     Lookup,
     Step,
@@ -27,6 +29,7 @@ class Batch(Generic[AnyState]):
     behaviour: Behaviour[AnyState]
     state: AnyState
     now: float
+    clock: ClockSetting
     store_is_empty: bool
 
     changed: bool = False
@@ -38,9 +41,10 @@ class Batch(Generic[AnyState]):
     async def add(self, mail: object) -> Answer | None:
         while True:
             try:
-                result = self.behaviour.step(self.state, mail, self.now, self._fetched)
+                result = self.behaviour.step(self.state, mail, self.now, self._fetched, self.clock)
             except Lookup as lookup:
-                await self._fetch(lookup.wanted)
+                for wanted in lookup.wanted:
+                    await self._fetch(wanted)
             else:
                 self._keep(result)
                 return result.answer
@@ -51,12 +55,13 @@ class Batch(Generic[AnyState]):
 
     def commit(self, epoch: int, revision: int) -> Commit:
         state, writes, codec = self.state, self.writes, self.host.codec
+        encoded = self.behaviour.encode(state, writes)
         return Commit(
             self.key,
             epoch,
             revision,
             state.updated or self.now,
-            codec.encode(state),
+            encoded,
             wake_at(self.behaviour, state),
             bool(state.updated) and not state.deleted,
             [codec.to_row(entry) for entry in writes.entries],
@@ -81,9 +86,12 @@ class Batch(Generic[AnyState]):
         store, entries = self.host.store, self.writes.entries
         if isinstance(wanted, str):
             found = {} if self.store_is_empty else await store.marks(self.key, [wanted])
-            self._fetched.marks[wanted] = found.get(wanted)
+            self._fetched.marks[wanted] = found.get(wanted) or None
         elif entries and wanted >= entries[0].seq:
             self._fetched.entries[wanted] = entries[wanted - entries[0].seq]
         else:
             rows = await store.read(self.key, after=wanted - 1, before=wanted + 1, limit=1)
-            self._fetched.entries[wanted] = self.host.codec.from_row(rows[0]) if rows else None
+            self._fetched.entries[wanted] = None
+            # A damaged entry counts as erased, or no step that needs it could ever be taken.
+            with suppress(ValueError):
+                self._fetched.entries[wanted] = self.host.codec.from_row(rows[0]) if rows else None

@@ -36,6 +36,8 @@ class Woke:
     """An actor has loaded the state. Whatever the state has in flight was cut short."""
 
     after_fault: bool = False
+    after_lost_lease: bool = False
+    """This gateway stopped the work by itself, because it had lost touch with the store."""
 
 
 @frozen
@@ -60,10 +62,17 @@ class Tick:
     """The alarm is due."""
 
 
-class Lookup(Exception):
-    """A step needs a mark (by name) or an entry (by number). The actor fetches it, and steps again."""
+class ClockSetting(NamedTuple):
+    since: float = 0.0
+    """When the gateway started. Steps can be compared only within one gateway's life."""
+    stepped: float = 0.0
+    """The sum of the steps since."""
 
-    def __init__(self, wanted: str | int) -> None:
+
+class Lookup(Exception):
+    """A step needs marks (by name) or entries (by number). The actor fetches them, and steps again."""
+
+    def __init__(self, *wanted: str | int) -> None:
         self.wanted = wanted
 
 
@@ -146,13 +155,18 @@ class Behaviour(Protocol[AnyState]):
     def state(self) -> AnyState:
         """The last committed one."""
 
-    def step(self, state: AnyState, mail: object, now: float, fetched: Fetched) -> Step[AnyState]:
+    def step(
+        self, state: AnyState, mail: object, now: float, fetched: Fetched, clock: ClockSetting
+    ) -> Step[AnyState]:
         """Pure. Raises `Refused` for a request that changes nothing, and `Lookup` for what it lacks."""
+
+    def encode(self, state: AnyState, writes: Writes) -> str:
+        """The state as it is to be committed. What it keeps apart is added to the marks of `writes`."""
 
     def wanted(self, state: AnyState) -> Mapping[int, Effect]:
         """What should be running, by ticket."""
 
-    def overdue(self, now: float) -> Iterable[int]:
+    def overdue(self, now: float, clock: ClockSetting) -> Iterable[int]:
         """The tickets that the next commit will take back, whatever else it holds."""
 
     async def perform(self, effect: Effect) -> None:
@@ -174,7 +188,7 @@ class Behaviour(Protocol[AnyState]):
 class Codec(Protocol):
     """The stored form of a behaviour's records. What it cannot read whole raises `ValueError`."""
 
-    def encode(self, record: Any) -> str: ...
+    def encode(self, record: KeyedRequest) -> str: ...
 
     def decode_request(self, text: str) -> KeyedRequest: ...
 

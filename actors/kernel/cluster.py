@@ -1,7 +1,7 @@
 """Several gateways on one store: a lease on each claim, and an inbox to reach its owner."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractAsyncContextManager, suppress
 
 import trio
 
@@ -44,8 +44,10 @@ class Cluster:
         nursery.start_soon(self._relay.run)
         nursery.start_soon(self._poll_inboxes, tenants)
 
-    def held(self, key: str, claim: Claim, asked_at: float) -> AbstractContextManager[trio.CancelScope]:
-        return self._leases.held(key, claim, asked_at)
+    def held(
+        self, key: str, claim: Claim, asked_at: float, scope: trio.CancelScope
+    ) -> AbstractAsyncContextManager[None]:
+        return self._leases.held(key, claim, asked_at, scope)
 
     async def share(self, most: int) -> int:
         """A few at a time. A gateway without room waits first, so that those with room get to pick."""

@@ -1,7 +1,7 @@
 """Keeps this gateway's claims on a shared store, and stops their work in time when it cannot."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 
 import trio
 
@@ -22,25 +22,42 @@ class Leases:
         self._lease = lease
         self._bound_work = bound_work
         self._held: dict[str, tuple[int, trio.CancelScope]] = {}
+        self._unconfirmed: dict[str, trio.Event] = {}
+        self._renew_now = trio.CancelScope()
 
-    @contextmanager
-    def held(self, key: str, claim: Claim, asked_at: float) -> Iterator[trio.CancelScope]:
-        """Cancels its block before another gateway can claim the key."""
-        with trio.CancelScope(deadline=asked_at + self._lease * STOP_AT) as scope:
-            self._held[key] = (claim.epoch, scope)
-            if len(self._held) == 1:
-                self._extend_outside_work(asked_at)
-            try:
-                yield scope
-            finally:
-                del self._held[key]
+    @asynccontextmanager
+    async def held(
+        self, key: str, claim: Claim, asked_at: float, scope: trio.CancelScope
+    ) -> AsyncIterator[None]:
+        self._held[key] = (claim.epoch, scope)
+        try:
+            if trio.current_time() - asked_at > self._lease * RENEW_EVERY:
+                await self._confirm(key, scope)
+            else:
+                scope.deadline = asked_at + self._lease * STOP_AT
+                if len(self._held) == 1:
+                    self._extend_outside_work(asked_at)
+            yield
+        finally:
+            del self._held[key]
+
+    async def _confirm(self, key: str, scope: trio.CancelScope) -> None:
+        """A slow claim may have queued for most of its time, or be long granted. A renewal tells."""
+        scope.deadline = trio.current_time() + self._lease
+        self._unconfirmed[key] = confirmed = trio.Event()
+        self._renew_now.cancel()
+        try:
+            await confirmed.wait()
+        finally:
+            del self._unconfirmed[key]
 
     async def keep(self) -> None:
         while True:
-            asked_at = trio.current_time()
+            asked_at, self._renew_now = trio.current_time(), trio.CancelScope()
             with suppress(StoreUnavailable), trio.move_on_after(self._lease * STOP_AT / 2):
                 await self._renew(asked_at)
-            await trio.sleep_until(asked_at + self._lease * RENEW_EVERY)
+            with self._renew_now:
+                await trio.sleep_until(asked_at + self._lease * RENEW_EVERY)
 
     async def _renew(self, asked_at: float) -> None:
         held = dict(self._held)
@@ -50,6 +67,9 @@ class Leases:
             scope.deadline = asked_at + self._lease * STOP_AT
         for key in lost:
             held[key][1].cancel()
+        for key, confirmed in self._unconfirmed.items():
+            if key in held and held[key] == self._held[key] and key not in lost:
+                confirmed.set()
 
         self._extend_outside_work(asked_at)
 

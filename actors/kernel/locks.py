@@ -7,7 +7,7 @@ import trio
 
 from turnkeep.actors.kernel.logs import log
 from turnkeep.actors.kernel.topology import Topology
-from turnkeep.storage.contract import Store, StoreUnavailable
+from turnkeep.storage.contract import Claim, Store, StoreUnavailable
 
 RELEASE_SECONDS = 2.0
 
@@ -27,18 +27,26 @@ class Locks:
 
     @asynccontextmanager
     async def _leased(self, key: str) -> AsyncIterator[None]:
-        while True:
+        entered = False
+        while not entered:
             asked_at = trio.current_time()
-            with suppress(StoreUnavailable):
-                if claim := await self._store.claim(key):
-                    break
-            await trio.sleep(self._poll)
+            claim = await self._try_claim(key)
+            if claim is None:
+                await trio.sleep(self._poll)
+                continue
 
-        try:
-            with self._topology.held(key, claim, asked_at) as scope:
-                yield
-            if scope.cancelled_caught:
-                log.warning("This gateway lost the lease %r.", key)
-        finally:
-            with trio.move_on_after(RELEASE_SECONDS, shield=True), suppress(StoreUnavailable):
-                await self._store.release(key, claim.epoch)
+            try:
+                with trio.CancelScope() as scope:
+                    async with self._topology.held(key, claim, asked_at, scope):
+                        entered = True
+                        yield
+                if scope.cancelled_caught:
+                    log.warning("This gateway lost the lease %r.", key)
+            finally:
+                with trio.move_on_after(RELEASE_SECONDS, shield=True), suppress(StoreUnavailable):
+                    await self._store.release(key, claim.epoch)
+
+    async def _try_claim(self, key: str) -> Claim | None:
+        with suppress(StoreUnavailable):
+            return await self._store.claim(key)
+        return None

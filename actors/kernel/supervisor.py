@@ -18,6 +18,10 @@ from turnkeep.actors.kernel.mailbox import Envelope, Mailbox, Redirect
 from turnkeep.storage.contract import Fenced, StoreUnavailable
 
 DUE_PAGE = 200
+DUE_PAUSE_SECONDS = 0.02
+
+# Timers leave the last tenth of the slots to people.
+TIMERS_SHARE = 0.9
 RESTART_SECONDS = 0.25
 HEALTHY_SECONDS = 60.0
 LAST_COMMIT_SECONDS = 5.0
@@ -32,6 +36,7 @@ class ActorSlot(Generic[AnyState]):
     mailbox: Mailbox
     actor: Actor[AnyState] | None = None
     parked: Refused | None = None
+    by_timer: bool = False
 
 
 class Supervisor(Generic[AnyState]):
@@ -45,6 +50,9 @@ class Supervisor(Generic[AnyState]):
         self._slot_freed = trio.Event()
         self._look_again = trio.Event()
         self._next_due = math.inf
+        self._clock = host.clock.setting
+        self._lost: dict[str, int] = {}
+        """The epochs under which this gateway lost leases, until it claims those keys again."""
 
     def start(self, *, resume: bool) -> None:
         self._nursery.start_soon(self._alarms.run)
@@ -166,10 +174,16 @@ class Supervisor(Generic[AnyState]):
             slot.mailbox.turn_away(Redirect.ELSEWHERE)
             return
 
+        if self._lost.pop(key, None) == claim.epoch - 1 and opening == Woke():
+            opening = Woke(after_lost_lease=True)
+
+        actor = Actor(key, claim, slot.mailbox, self.host)
         try:
-            with self.host.topology.held(key, claim, asked_at) as lease:
-                slot.actor = actor = Actor(key, claim, slot.mailbox, self.host)
-                await actor.run(opening)
+            with trio.CancelScope() as lease:
+                async with self.host.topology.held(key, claim, asked_at, lease):
+                    await actor.load(claim.state)
+                    slot.actor = actor
+                    await actor.run(opening)
         except* Fenced:
             lease.cancel()
         finally:
@@ -177,6 +191,7 @@ class Supervisor(Generic[AnyState]):
 
         if lease.cancel_called:
             log.warning("Session %r: this gateway's lease ended, so its work here was stopped.", key)
+            self._remember_loss(key, claim.epoch)
 
         await store.release(key, claim.epoch)
         due = 0.0 if lease.cancel_called else wake_at(actor.behaviour, actor.behaviour.state)
@@ -184,6 +199,11 @@ class Supervisor(Generic[AnyState]):
             self._look_again.set()
         if due == 0:
             self.host.topology.handed_over(key)
+
+    def _remember_loss(self, key: str, epoch: int) -> None:
+        if len(self._lost) >= limits.ACTIVE_SESSIONS:
+            del self._lost[next(iter(self._lost))]
+        self._lost[key] = epoch
 
     async def _park(self, key: str, slot: ActorSlot[AnyState], cause: str) -> None:
         """Not even the notice could be committed. Senders get it as a refusal, until the next try."""
@@ -205,7 +225,7 @@ class Supervisor(Generic[AnyState]):
             self._look_again.set()
 
     async def _wake_due(self) -> None:
-        timing, longest = self.host.timing, self.host.topology.look_for_work_every
+        clock, longest = self.host.clock, self.host.topology.look_for_work_every
 
         while self.host.stop_by is None:
             self._look_again = trio.Event()
@@ -213,27 +233,47 @@ class Supervisor(Generic[AnyState]):
             try:
                 self._next_due = await self._start_due()
             except StoreUnavailable:
-                self._next_due = timing.clock() + limits.STORE_RETRY_SECONDS
+                self._next_due = clock.now() + limits.STORE_RETRY_SECONDS
 
-            with trio.move_on_after(min(max(self._next_due - timing.clock(), 0.001), longest)):
+            with trio.move_on_after(min(max(self._next_due - clock.now(), 0.001), longest)):
                 await self._look_again.wait()
             await self.host.topology.rest()
 
     async def _start_due(self) -> float:
         """Start the sessions whose time has come, and return when to look again."""
-        starting = sum(1 for slot in self.slots.values() if slot.actor is None)
-        due = await self.host.store.due(DUE_PAGE + starting)
-        now = self.host.timing.clock()
+        starting = [slot for slot in self.slots.values() if slot.actor is None]
+        now = self.host.clock.now()
+        # Few timers' claims are under way at once, so a person's claim never waits behind many.
+        if sum(slot.by_timer and not slot.parked for slot in starting) >= DUE_PAGE:
+            return now + DUE_PAUSE_SECONDS
+
+        await self._wake_after_step_back()
+        due = await self.host.store.due(DUE_PAGE + len(starting))
+        now = self.host.clock.now()
         ready = [key for key, at in due if at <= now]
         share = await self.host.topology.share(DUE_PAGE) if ready else 0
 
         fresh = [key for key in ready if key not in self.slots]
-        room = max(limits.ACTIVE_SESSIONS - len(self.slots), 0) if self.host.stop_by is None else 0
-        for key in fresh[: min(share, room)]:
-            self._slot(key)
-
-        if room and fresh and len(fresh) >= share:
+        if self._start(fresh[:share]) and len(fresh) >= share:
             return now
+
         # One that is still here may be on its way out, with its alarm already due.
         soon = now + limits.STORE_RETRY_SECONDS if ready else math.inf
         return min([soon, *(at for _, at in due if at > now)])
+
+    async def _wake_after_step_back(self) -> None:
+        """A sleeping key's wake time is now too late, if it stands for a duration. Its actor will move it."""
+        setting = self.host.clock.setting
+        if (step := setting.stepped - self._clock.stepped) < 0:
+            horizon = self.host.clock.now() - step + limits.DAY
+            due = await self.host.store.due(limits.ACTIVE_SESSIONS)
+            self._start([key for key, at in due if at <= horizon and key not in self.slots])
+        self._clock = setting
+
+    def _start(self, keys: list[str]) -> int:
+        """As many as there is room for. Returns how many that were."""
+        room = int(limits.ACTIVE_SESSIONS * TIMERS_SHARE) - len(self.slots)
+        started = keys[: max(room, 0)] if self.host.stop_by is None else []
+        for key in started:
+            self._slot(key).by_timer = True
+        return len(started)

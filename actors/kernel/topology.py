@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, Protocol
 
 import trio
@@ -11,6 +11,7 @@ from attrs import frozen
 
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.kernel.behaviour import Answer
+from turnkeep.actors.kernel.clock import steady_time
 from turnkeep.storage.contract import Claim
 
 
@@ -19,6 +20,7 @@ class Timing:
     """A gateway's sense of time. The harness replaces it."""
 
     clock: Callable[[], float] = time.time
+    steady: Callable[[], float] = steady_time
     recheck: float = 30.0
     """The longest sleep before a timer, since the wall clock may jump meanwhile."""
     linger: float = 10.0
@@ -49,8 +51,10 @@ class Topology(Protocol):
 
     def start(self, nursery: trio.Nursery, tenants: Tenants) -> None: ...
 
-    def held(self, key: str, claim: Claim, asked_at: float) -> AbstractContextManager[trio.CancelScope]:
-        """Cancels its block before another gateway can claim the key."""
+    def held(
+        self, key: str, claim: Claim, asked_at: float, scope: trio.CancelScope
+    ) -> AbstractAsyncContextManager[None]:
+        """Enter it inside `scope`, which it cancels before another gateway can claim the key."""
 
     async def share(self, most: int) -> int:
         """How many of the keys that are due this gateway should take."""
@@ -84,8 +88,10 @@ class OneGateway:
 
     def start(self, nursery: trio.Nursery, tenants: Tenants) -> None: ...
 
-    def held(self, key: str, claim: Claim, asked_at: float) -> trio.CancelScope:
-        return trio.CancelScope()
+    def held(
+        self, key: str, claim: Claim, asked_at: float, scope: trio.CancelScope
+    ) -> AbstractAsyncContextManager[None]:
+        return nullcontext()
 
     async def share(self, most: int) -> int:
         return most

@@ -5,7 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+from turnkeep.actors.contracts.model import TOOL_NAME
+
 FORBIDDEN = re.compile(r"[^A-Za-z0-9_-]")
 
 # Anthropic limits the characters, and OpenAI the length.

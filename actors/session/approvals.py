@@ -8,7 +8,7 @@ from turnkeep.actors.contracts.approvals import Approval, Decision
 from turnkeep.actors.contracts.text import duration, visible
 from turnkeep.actors.kernel.behaviour import Request
 from turnkeep.actors.session import outbox, peer_requests, tool_calls
-from turnkeep.actors.session.draft import Draft, pick, without
+from turnkeep.actors.session.draft import Draft, pick, shifted, without
 from turnkeep.actors.session.jobs import JobsState
 from turnkeep.actors.session.subject import Subject
 from turnkeep.actors.session.tool_calls import Call
@@ -116,8 +116,16 @@ def expire(draft: Draft[ApprovalsState]) -> None:
             tool_calls.finish(draft, call, "The approval for this call expired. It was not run.", error=True)
 
 
+def shift(state: ApprovalsState, seconds: float) -> None:
+    state.calls = shifted(state.calls, "approval_expires", seconds)
+    state.jobs = tuple(
+        evolve(job, approvals=shifted(job.approvals, "expires", seconds)) for job in state.jobs
+    )
+
+
 SUBJECT = Subject(
     rules={Resolve: resolve},
     fire=expire,
+    shift=shift,
     timers=lambda draft: [call.approval_expires for call in draft.state.calls],
 )

@@ -8,11 +8,14 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
+from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from turnkeep.actors.contracts.entries import KINDS, Compacted, Trimmed
 from turnkeep.actors.contracts.messages import Block, Entry, File, Image, Message, Text, Thinking, ToolCall
 from turnkeep.actors.kernel.behaviour import KeyedRequest, Request
+from turnkeep.actors.session import blobs
+from turnkeep.actors.session.blobs import IN_ROW, SMALLEST_ATTACHMENT, FileStub, ImageStub, TextStub
 from turnkeep.actors.session.draft import dumps
 from turnkeep.actors.session.history_edits import Appendable
 from turnkeep.actors.session.intake import Send
@@ -34,6 +37,9 @@ BLOCK_TAGS: dict[type, str] = {
     Image: "image",
     File: "file",
     ToolCall: "tool_call",
+    TextStub: "text_stub",
+    ImageStub: "image_stub",
+    FileStub: "file_stub",
 }
 LOOP_TAGS: dict[type, str] = {ToolLoop: "tool_loop"}
 REQUEST_TAGS = {kind: kind.tag for kind in [*RULES, Send] if issubclass(kind, Request)}
@@ -53,6 +59,12 @@ def to_row(entry: Entry) -> Row:
 
 
 def from_row(row: Row) -> Entry:
+    """Whatever is large in it is a stub."""
+    entry = as_written(row)
+    return entry if len(row.body) < SMALLEST_ATTACHMENT else blobs.split(entry, IN_ROW)[0]
+
+
+def as_written(row: Row) -> Entry:
     with _reading(f"Entry {row.seq}"):
         body = json.loads(row.body)
         body.update(seq=row.seq, generation=row.generation, at=row.at)
@@ -63,9 +75,24 @@ def encode(record: State | KeyedRequest) -> str:
     return dumps(plain(record))
 
 
-def decode_state(text: str | None) -> State:
+def part_names(text: str | None) -> list[str]:
+    """The marks that hold the rest of a stored state."""
+    if text is None or '"parts":' not in text:
+        return []
     with _reading("The session's state"):
-        return State() if text is None else rebuild(upgrade_state(json.loads(text)), State)
+        return [name for names in json.loads(text).get("parts", {}).values() for name in names]
+
+
+def decode_state(text: str | None, marks: Mapping[str, str] | None = None) -> State:
+    if text is None:
+        return State()
+
+    with _reading("The session's state"):
+        fields = json.loads(text)
+        for field, names in fields.pop("parts", {}).items():
+            parts = [json.loads((marks or {})[name]) for name in names]
+            fields[field] = parts[0] if isinstance(parts[0], str) else list(chain(*parts))
+        return rebuild(upgrade_state(fields), State)
 
 
 def decode_request(text: str) -> KeyedRequest:

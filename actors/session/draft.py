@@ -2,22 +2,22 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
-from typing import Any, Final, Generic, Protocol, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Final, Generic, Protocol, TypeVar, cast
 from zlib import crc32
 
 from attrs import define, evolve, frozen
 
 from turnkeep.actors.contracts import limits
 from turnkeep.actors.contracts.agent import Agent
-from turnkeep.actors.contracts.entries import Noted, NoteEvent, Queued
+from turnkeep.actors.contracts.entries import Noted, NoteEvent
 from turnkeep.actors.contracts.messages import Block, Entry, Message, Role, Text
 from turnkeep.actors.contracts.model import Model
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.text import preview
 from turnkeep.actors.kernel.behaviour import Fetched, Lookup, Writes
-
-AnyEntry = TypeVar("AnyEntry", bound=Entry)
+from turnkeep.actors.session import blobs
+from turnkeep.actors.session.blobs import AnyEntry
 
 dumps: Callable[[object], str] = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -37,6 +37,10 @@ class LogState:
     suspended: bool = False
     """The gateway is stopping: start nothing."""
     deleted: bool = False
+    damage: str = ""
+    """Why the stored state cannot be read. This one was pieced together from the log, and is never stored."""
+    clock: tuple[float, float] = (0.0, 0.0)
+    """The `ClockSetting` under which its times were written."""
 
     generation: int = 1
     first_seq: int = 1
@@ -79,6 +83,10 @@ class Draft(Generic[Part]):
         state.seq += 1
         if (entry.seq, entry.generation) != (state.seq, state.generation) or not entry.at:
             entry = evolve(entry, seq=state.seq, generation=state.generation, at=entry.at or self.now)
+
+        entry, large = blobs.split(entry)
+        for name, data in large.items():
+            self.set_mark(name, data)
         self.writes.entries.append(entry)
         return entry
 
@@ -98,13 +106,20 @@ class Draft(Generic[Part]):
         else:
             raise Lookup(seq)
 
-        if isinstance(entry, Queued):
-            return entry.message
-        return entry if isinstance(entry, Message) else None
+        return blobs.message_in(entry)
+
+    def need_entries(self, seqs: Iterable[int]) -> None:
+        """Have many entries fetched at once, since the step starts again after each lookup."""
+        stored_through = self.state.seq - len(self.writes.entries)
+        if missing := [seq for seq in seqs if 0 < seq <= stored_through and seq not in self._fetched.entries]:
+            raise Lookup(*missing)
 
     def set_mark(self, name: str, value: object) -> None:
         """A mark is kept in the store under its name, outside the state."""
         self.writes.marks[name] = dumps(value)
+
+    def remove_mark(self, name: str) -> None:
+        self.writes.marks[name] = ""
 
     def mark(self, name: str) -> Any:
         if name not in self.writes.marks and name not in self._fetched.marks:
@@ -149,6 +164,14 @@ def replaced(records: tuple[Record, ...], old: Record, new: Record) -> tuple[Rec
 
 def without(records: tuple[Record, ...], old: Record) -> tuple[Record, ...]:
     return tuple([record for record in records if record is not old])
+
+
+def shifted(records: tuple[Record, ...], name: str, seconds: float) -> tuple[Record, ...]:
+    """With one time of each record moved, where it is set."""
+    return tuple(
+        evolve(cast(Any, each), **{name: time + seconds}) if (time := getattr(each, name)) else each
+        for each in records
+    )
 
 
 class _HasId(Protocol):

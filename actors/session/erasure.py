@@ -41,6 +41,8 @@ class Erase:
     """Erase the next slice of what a delete or the retention rule has claimed."""
 
     ticket: int
+    blobs: tuple[str, ...] = ()
+    """Those that the slice's entries name."""
 
 
 def generation_mark(generation: int) -> str:
@@ -108,6 +110,8 @@ def erase_slice(draft: Draft[ErasureState], report: Erase) -> None:
     """A slice at a time, so that one large session does not hold up the store for the others."""
     erasure = draft.state.erasure
     if erasure and erasure.ticket == report.ticket:
+        for name in report.blobs:
+            draft.remove_mark(name)
         done = draft.writes.erase_through = min(erasure.done_through + limits.ERASED_AT_ONCE, erasure.through)
         draft.state.erasure = evolve(
             erasure, done_through=done, ticket=report.ticket if done < erasure.through else 0

@@ -7,7 +7,7 @@ from attrs import define, evolve, frozen
 from turnkeep.actors.contracts import limits
 from turnkeep.actors.contracts.hooks import HookName, ResetReason
 from turnkeep.actors.kernel.behaviour import AtStop
-from turnkeep.actors.session.draft import Draft, LogState, replaced, without
+from turnkeep.actors.session.draft import Draft, LogState, replaced, shifted, without
 from turnkeep.actors.session.subject import Interruption, Subject
 
 
@@ -106,9 +106,14 @@ def _fail(draft: Draft[HooksState], hook: PendingHook, problem: str, wait: float
     draft.note("hook_failed", f"{hook.name} failed for event {hook.id} ({outlook}): {problem}")
 
 
+def shift(state: HooksState, seconds: float) -> None:
+    state.hooks = shifted(state.hooks, "retry_at", seconds)
+
+
 SUBJECT = Subject(
     rules={HookEnded: ended},
     start=start,
+    shift=shift,
     timers=lambda draft: [hook.retry_at for hook in draft.state.hooks if hook.retry_at > draft.now],
     effects=lambda state: state.hooks,
     interrupt=interrupt,

@@ -101,3 +101,8 @@ def _run_command(draft: Draft[DraftState], message: Message, send: Send, name: s
 
 def is_slash_command(send: Send) -> bool:
     return any(isinstance(block, Text) and slash_commands.parse(block.text) for block in send.content[:1])
+
+
+def is_reset(send: Send) -> bool:
+    command = slash_commands.parse(Message("user", send.content).text)
+    return send.privileged and command is not None and command[0] in ("new", "reset")

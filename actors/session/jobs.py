@@ -12,7 +12,7 @@ from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.text import duration, preview
 from turnkeep.actors.kernel.behaviour import AtStop, Request
 from turnkeep.actors.session import outbox, peer_requests
-from turnkeep.actors.session.draft import Draft, pick, replaced, without
+from turnkeep.actors.session.draft import Draft, pick, replaced, shifted, without
 from turnkeep.actors.session.peer_requests import PeerRequestsState
 from turnkeep.actors.session.runs import RunsState, current_run
 from turnkeep.actors.session.subject import Done, Interruption, Subject
@@ -194,10 +194,15 @@ def _report(draft: Draft[JobsState], job: Job, status: JobStatus, result: str) -
     return "\n".join(lines).rstrip()
 
 
+def shift(state: JobsState, seconds: float) -> None:
+    state.jobs = shifted(shifted(state.jobs, "deadline", seconds), "started", seconds)
+
+
 SUBJECT = Subject(
     rules={StartCommand: start_command, KillJob: kill, Emitted: emitted, CommandEnded: command_ended},
     fire=time_out,
     start=start,
+    shift=shift,
     timers=lambda draft: [job.deadline for job in draft.state.jobs],
     effects=lambda state: state.jobs,
     interrupt=interrupt,

@@ -9,7 +9,7 @@ from turnkeep.actors.contracts import limits
 from turnkeep.actors.contracts.messages import Message
 from turnkeep.actors.contracts.replies import Route
 from turnkeep.actors.kernel.behaviour import AtStop
-from turnkeep.actors.session.draft import Draft, LogState, replaced, without
+from turnkeep.actors.session.draft import Draft, LogState, replaced, shifted, without
 from turnkeep.actors.session.subject import Interruption, Subject
 
 
@@ -134,9 +134,15 @@ def _change(draft: Draft[OutboxState], old: Delivery, new: Delivery) -> None:
     draft.state.outbox = replaced(draft.state.outbox, old, new)
 
 
+def shift(state: OutboxState, seconds: float) -> None:
+    """A reply is given up by the calendar, so after a step forward it is tried at once."""
+    state.outbox = shifted(state.outbox, "retry_at", min(seconds, 0))
+
+
 SUBJECT = Subject(
     rules={PartDelivered: part_delivered, DeliveryEnded: ended},
     start=start,
+    shift=shift,
     timers=lambda draft: [
         delivery.retry_at for delivery in draft.state.outbox if delivery.retry_at > draft.now
     ],

@@ -20,14 +20,21 @@ from turnkeep.actors.session.turns import drop_waiting
 
 def woke(draft: Draft[DraftState], report: Woke) -> None:
     state, run = draft.state, draft.state.run
-    was_working = run is not None and (run.loop.ticket != 0 or any(call.ticket for call in state.calls))
-    resuming = was_working or state.suspended or (run is not None and run.clock_started != 0)
+    was_working = run is not None and any(
+        map(state.has_begun, [run.loop.ticket, *(call.ticket for call in state.calls)])
+    )
+    had_company = run is not None and run.solo_resume is not None and run.solo_resume.shared
+    resuming = was_working or state.queued or state.suspended or (run is not None and run.clock_started != 0)
     last_moved = _last_moved(run, state.calls) if run else 0.0
 
     state.suspended = False
     _interrupt(draft, Interruption(min(state.updated, draft.now), counted=True))
 
-    if draft.state.run and was_working:
+    if draft.state.run and was_working and report.after_lost_lease:
+        _count_lease_loss(draft, draft.state.run)
+    elif draft.state.run and was_working and had_company and not report.after_fault:
+        state.run = evolve(draft.state.run, shared_crashes=draft.state.run.shared_crashes + 1)
+    elif draft.state.run and was_working:
         _count_interruption(draft, draft.state.run, report)
     if draft.state.run and draft.state.run.suspensions >= limits.STOPS_DURING_CALLS:
         runs.end(
@@ -43,7 +50,7 @@ def woke(draft: Draft[DraftState], report: Woke) -> None:
 
 def suspend(draft: Draft[DraftState], report: Suspend) -> None:
     draft.state.suspended = True
-    if draft.state.run and any(call.ticket for call in draft.state.calls):
+    if draft.state.run and any(draft.state.has_begun(call.ticket) for call in draft.state.calls):
         draft.state.run = evolve(draft.state.run, suspensions=draft.state.run.suspensions + 1)
     _interrupt(draft, Interruption(draft.now, counted=False))
 
@@ -79,6 +86,15 @@ def _count_interruption(draft: Draft[DraftState], run: Run, report: Woke) -> Non
         runs.end(draft, "failed", "the runtime failed twice while working on it. Its log has the details.")
     elif run.interruptions >= draft.settings.max_attempts:
         runs.end(draft, "failed", f"it was interrupted {run.interruptions} times, so it is not tried again.")
+
+
+def _count_lease_loss(draft: Draft[DraftState], run: Run) -> None:
+    """It costs no attempt. But a tool that blocks the event loop would lose the lease every time."""
+    draft.state.run = evolve(run, lease_losses=run.lease_losses + 1)
+    if run.lease_losses + 1 >= limits.LEASE_LOSSES:
+        runs.end(
+            draft, "failed", f"the gateway lost touch with its store {limits.LEASE_LOSSES} times during it."
+        )
 
 
 def _last_moved(run: Run, calls: tuple[Call, ...]) -> float:

@@ -12,7 +12,7 @@ from turnkeep.actors.contracts.text import duration
 from turnkeep.actors.kernel.behaviour import AtStop
 from turnkeep.actors.session import compaction, hooks, outbox, tool_calls
 from turnkeep.actors.session.compaction import CompactionState
-from turnkeep.actors.session.draft import Draft
+from turnkeep.actors.session.draft import Draft, shifted
 from turnkeep.actors.session.subject import Interruption, Subject
 from turnkeep.actors.session.tool_calls import ToolCallsState
 from turnkeep.actors.session.turns import OpenTurn, give_notice, message_of, settle, take_next, take_steering
@@ -32,10 +32,12 @@ class Loop:
 
 @frozen
 class SoloResume:
-    """Runs that were interrupted twice resume one at a time, so that a poison message fails alone."""
+    """Runs that were interrupted twice resume in shrinking groups, so that a poison message fails alone."""
 
     ticket: int = 0
     granted: bool = False
+    shared: bool = False
+    """Others resume with it, so a crash is no evidence against this one."""
 
     at_stop: ClassVar[AtStop] = "drop"
 
@@ -58,6 +60,9 @@ class Run:
     suspensions: int = 0
     """Orderly stops of the gateway that cut a tool call."""
     faults: int = 0
+    lease_losses: int = 0
+    shared_crashes: int = 0
+    """Crashes while it resumed in a group. Each makes its next group smaller."""
     solo_resume: SoloResume | None = None
 
     def deadline(self, timeout: float) -> float:
@@ -100,6 +105,7 @@ class RunsState(CompactionState, ToolCallsState):
 @frozen
 class SoloResumeGranted:
     ticket: int
+    shared: bool = False
 
 
 AnyRuns = TypeVar("AnyRuns", bound=RunsState)
@@ -147,6 +153,7 @@ def take_in_steering(draft: Draft[RunsState]) -> None:
 
 
 def _enter_history(draft: Draft[RunsState], run: Run, turns: Sequence[OpenTurn]) -> None:
+    draft.need_entries([turn.seq for turn in turns])
     for turn in turns:
         message = message_of(draft, turn)
         draft.say(
@@ -170,7 +177,9 @@ def tell_user(draft: Draft[RunsState], message: Message) -> None:
 
 
 def words_so_far(draft: Draft[RunsState]) -> list[str]:
-    return [message.text.strip() for message in map(draft.message_at, current_run(draft).words) if message]
+    seqs = current_run(draft).words
+    draft.need_entries(seqs)
+    return [message.text.strip() for message in map(draft.message_at, seqs) if message]
 
 
 def answer(draft: Draft[RunsState], content: tuple[Block, ...], words: list[str], **fields: Any) -> None:
@@ -211,9 +220,19 @@ def _close(draft: Draft[RunsState], words: list[str]) -> dict[str, Any]:
 
 
 def _keep_time(draft: Draft[RunsState], run: Run) -> None:
-    """The clock stands still while the run waits for nothing but a person, or for its turn to resume."""
-    calls = draft.state.calls
-    if run.waits_to_resume or (calls and all(call.approval_expires for call in calls)):
+    """The clock stands still while the run waits for nothing but a person, or for its place in a queue."""
+    state = draft.state
+    if state.calls:
+        waits = all(
+            call.approval_expires or state.queued_for(call.ticket)
+            for call in state.calls
+            if call.ticket or call.approval_expires
+        )
+    else:
+        ticket = run.loop.ticket or (state.summary.ticket if state.summary else 0)
+        waits = state.queued_for(ticket) is not None
+
+    if waits or run.waits_to_resume:
         _stop_clock(draft, draft.now)
     elif not run.clock_started:
         draft.state.run = evolve(run, clock_started=draft.now)
@@ -236,8 +255,9 @@ def timers(draft: Draft[RunsState]) -> list[float]:
 
 
 def granted(draft: Draft[RunsState], report: SoloResumeGranted) -> None:
-    if draft.state.run and draft.state.run.solo_resume == SoloResume(report.ticket):
-        draft.state.run = evolve(draft.state.run, solo_resume=SoloResume(report.ticket, granted=True))
+    run = draft.state.run
+    if run and run.solo_resume and run.solo_resume.ticket == report.ticket:
+        draft.state.run = evolve(run, solo_resume=SoloResume(report.ticket, True, report.shared))
 
 
 def interrupt(draft: Draft[RunsState], interruption: Interruption) -> None:
@@ -246,9 +266,16 @@ def interrupt(draft: Draft[RunsState], interruption: Interruption) -> None:
         draft.state.run = evolve(draft.state.run, solo_resume=None)
 
 
+def shift(state: RunsState, seconds: float) -> None:
+    if state.run:
+        [state.run] = shifted((state.run,), "clock_started", seconds)
+    state.active_at = state.active_at and state.active_at + seconds
+
+
 SUBJECT = Subject(
     rules={SoloResumeGranted: granted},
     fire=time_out,
+    shift=shift,
     timers=timers,
     effects=lambda state: [state.run.loop, state.run.solo_resume] if state.run else [],
     interrupt=interrupt,

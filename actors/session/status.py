@@ -13,7 +13,6 @@ from turnkeep.actors.session.outbox import Undeliverable
 from turnkeep.actors.session.resets import ResetsState
 from turnkeep.actors.session.runs import Run
 from turnkeep.actors.session.schedules import Schedule
-from turnkeep.actors.session.tool_calls import Call
 
 Activity = Literal["idle", "running", "waiting for approval", "summarising"]
 
@@ -62,6 +61,8 @@ class SessionStatus:
     pending_hooks: int
     parent: str | None
     deleted: bool
+    damage: str = ""
+    """Why its state cannot be read. It then takes nothing but a reset or a delete."""
 
 
 def status_of(key: str, state: ResetsState) -> SessionStatus:
@@ -83,6 +84,7 @@ def status_of(key: str, state: ResetsState) -> SessionStatus:
         pending_hooks=len(state.hooks),
         parent=state.parent.key if state.parent else None,
         deleted=state.deleted,
+        damage=state.damage,
     )
 
 
@@ -109,7 +111,7 @@ def _turns(state: ResetsState) -> tuple[TurnStatus, ...]:
         if state.suspended and not any(call.approval_expires for call in state.calls):
             why = "waits for a gateway to start"
         elif state.run and running:
-            why = _why_running(state.run, state.calls)
+            why = _why_running(state, state.run)
         elif state.summary and (not state.run or turn in state.summary.turns):
             why = "waits for a summary"
         else:
@@ -119,11 +121,16 @@ def _turns(state: ResetsState) -> tuple[TurnStatus, ...]:
     return tuple(turns)
 
 
-def _why_running(run: Run, calls: tuple[Call, ...]) -> str:
+def _why_running(state: ResetsState, run: Run) -> str:
+    calls = state.calls
     if run.waits_to_resume:
-        return "was interrupted twice, and waits to resume alone"
+        return "was interrupted twice, and waits for its turn to resume"
     if asking := [f"{call.tool} ({call.id})" for call in calls if call.approval_expires]:
         return f"waits for approval of {', '.join(asking)}"
+    if resource := next(
+        filter(None, map(state.queued_for, [run.loop.ticket, *(c.ticket for c in calls)])), None
+    ):
+        return f"waits for {resource}"
     if calls:
         return f"runs {', '.join(call.tool for call in calls)}"
     return "waits for the model" if run.loop.ticket else "waits to try the model again"

@@ -6,8 +6,17 @@ from typing import Any
 
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.settings import Settings
-from turnkeep.actors.kernel.behaviour import Answer, Effect, Fetched, KeyedRequest, Request, Step, Tick
-from turnkeep.actors.session import intake, recovery, tool_calls
+from turnkeep.actors.kernel.behaviour import (
+    Answer,
+    ClockSetting,
+    Effect,
+    Fetched,
+    KeyedRequest,
+    Request,
+    Step,
+    Tick,
+)
+from turnkeep.actors.session import intake, queued_effects, recovery, tool_calls
 from turnkeep.actors.session.aborts import Abort
 from turnkeep.actors.session.approvals import Resolve
 from turnkeep.actors.session.draft import Draft, Facts, dumps
@@ -31,13 +40,20 @@ _CONCLUDE = [subject.conclude for subject in SUBJECTS if subject.conclude]
 _TIMERS = [subject.timers for subject in SUBJECTS if subject.timers]
 _EFFECTS = [subject.effects for subject in SUBJECTS if subject.effects]
 
+_UNSET = ClockSetting()
+
 # Whatever brings content makes a deleted session exist again.
 REVIVING = (Inject, SetState, AddSchedule, Append, Assign)
 
 
-def step(state: State, mail: object, now: float, facts: Facts, fetched: Fetched) -> Step[State]:
+def step(
+    state: State, mail: object, now: float, facts: Facts, fetched: Fetched, clock: ClockSetting = _UNSET
+) -> Step[State]:
     """Raises `Refused` for a request that changes nothing, and `Lookup` for what has not been fetched."""
-    draft = Draft(DraftState(**vars(state)), now, facts, fetched)
+    draft = Draft(_on_clock(state, clock), now, facts, fetched)
+    if state.damage and not _may_repair(mail, state):
+        return Step(state, draft.writes, None)
+    draft.state.damage = ""
 
     # A request meets the session as it is now. A report tells of the past, so it goes before the timers.
     if isinstance(mail, KeyedRequest):
@@ -51,25 +67,28 @@ def step(state: State, mail: object, now: float, facts: Facts, fetched: Fetched)
     if not draft.state.suspended:
         _each(_START, draft)
     _each(_CONCLUDE, draft)
+    if draft.state.queued:
+        queued_effects.forget_ended(draft.state, wanted(draft.state))
     draft.state.alarm = min([time for timers in _TIMERS for time in timers(draft) if time], default=0.0)
 
     # Most steps append, and need no comparison to know that they changed something.
     if not draft.writes.entries and not draft.writes.marks and vars(draft.state) == vars(state):
         return Step(state, draft.writes, answer)
 
-    draft.state.updated = max(now, state.updated)
+    draft.state.updated, draft.state.clock = max(now, state.updated), clock
     return Step(State(**vars(draft.state)), draft.writes, answer)
 
 
-def wanted(state: State) -> dict[int, Effect]:
+def wanted(state: State | DraftState) -> dict[int, Effect]:
     """It depends on the state alone, so after a crash the same function finds what to resume."""
     return {
         record.ticket: record for effects in _EFFECTS for record in effects(state) if record and record.ticket
     }
 
 
-def overdue(state: State, settings: Settings, now: float) -> list[int]:
+def overdue(stored: State, settings: Settings, now: float, clock: ClockSetting) -> list[int]:
     """The tickets that the next commit will take back, whatever else it holds."""
+    state = _on_clock(stored, clock)
     tickets = [job.ticket for job in state.jobs if job.deadline <= now]
     if state.run and state.run.deadline(settings.timeout) <= now:
         tickets += [state.run.loop.ticket, *(call.ticket for call in state.calls)]
@@ -86,6 +105,26 @@ def is_urgent(request: Request[Any]) -> bool:
 def request_mark(request: Request[Any], id: str) -> str:
     """Holds the answer."""
     return f"request:{request.tag.title().replace('_', '')}:{id}"
+
+
+def _on_clock(state: State, clock: ClockSetting) -> DraftState:
+    """A copy in which durations have kept their length, however the wall clock was stepped."""
+    copy = DraftState(**vars(state))
+    since, stepped = state.clock
+    if since == clock.since and stepped != clock.stepped:
+        for subject in SUBJECTS:
+            if subject.shift:
+                subject.shift(copy, clock.stepped - stepped)
+    return copy
+
+
+def _may_repair(mail: object, state: State) -> bool:
+    """Only someone's decision to start again may replace a state that cannot be read."""
+    if not isinstance(mail, KeyedRequest):
+        return False
+    if isinstance(mail.request, Reset) or (isinstance(mail.request, Send) and intake.is_reset(mail.request)):
+        return True
+    raise Refused(f"{state.damage} Its history is kept. Send /new to go on, or delete the session.")
 
 
 def _each(functions: Sequence[Callable[[Draft[DraftState]], None]], draft: Draft[DraftState]) -> None:

@@ -135,7 +135,7 @@ def take_approvals(draft: Draft[SubagentsState], request: RelayApprovals) -> Don
             if draft.mark(approval_mark(approval.id)) is None:
                 draft.set_mark(approval_mark(approval.id), True)
                 approvals.announce(draft, approval)
-            elif approval not in job.approvals:
+            elif all(other.id != approval.id for other in job.approvals):
                 approvals.withdraw(draft, approval)
     return {}
 

@@ -33,6 +33,8 @@ class Subject:
     """The last part of every step."""
     timers: Callable[[Draft[Any]], Iterable[float]] | None = None
     """When it needs a step even if no mail comes. 0 stands for never."""
+    shift: Callable[[Any, float], None] | None = None
+    """The wall clock was stepped by so many seconds. Move the state's times that stand for durations."""
 
     effects: Callable[[Any], Iterable[Effect | None]] | None = None
     """The state's records that stand for work. One with a ticket other than 0 is in flight."""

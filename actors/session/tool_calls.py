@@ -9,7 +9,8 @@ from turnkeep.actors.contracts import limits
 from turnkeep.actors.contracts.messages import Block, File
 from turnkeep.actors.contracts.text import preview
 from turnkeep.actors.kernel.behaviour import AtStop, Request
-from turnkeep.actors.session.draft import Draft, LogState, derive_id, replaced, without
+from turnkeep.actors.session.draft import Draft, derive_id, replaced, without
+from turnkeep.actors.session.queued_effects import QueuedEffectsState
 from turnkeep.actors.session.subject import Interruption, Subject
 
 CUT_OFF = (
@@ -38,7 +39,7 @@ class Call:
 
 
 @define(slots=False, kw_only=True)
-class ToolCallsState(LogState):
+class ToolCallsState(QueuedEffectsState):
     """All of it belongs to the present run."""
 
     calls: tuple[Call, ...] = ()
@@ -105,7 +106,7 @@ def finish(
 
     if any(isinstance(block, File) for block in result.content):
         state.files += (result.seq,)
-    if call.ticket and not call.repeatable and call.tool not in state.side_effects:
+    if state.has_begun(call.ticket) and not call.repeatable and call.tool not in state.side_effects:
         state.side_effects += (call.tool,)
 
     if not error:
@@ -134,7 +135,7 @@ def emitted(draft: Draft[ToolCallsState], report: Emitted) -> None:
 
 def interrupt(draft: Draft[ToolCallsState], interruption: Interruption) -> None:
     for call in draft.state.calls:
-        if call.ticket and call.repeatable:
+        if call.ticket and (call.repeatable or not draft.state.has_begun(call.ticket)):
             change(draft, call, evolve(call, ticket=0, output=""))
         elif call.ticket:
             finish(draft, call, _cut_short(call, "the gateway stopped"), error=True)
@@ -142,12 +143,11 @@ def interrupt(draft: Draft[ToolCallsState], interruption: Interruption) -> None:
 
 def end_all(draft: Draft[ToolCallsState]) -> list[str]:
     """Give every open call a result, because its run is ending. Returns the names of those that ran."""
-    calls = draft.state.calls
-    for call in calls:
-        text = _cut_short(call, "the run ended") if call.ticket else "Interrupted: the run ended first."
+    begun = [call for call in draft.state.calls if draft.state.has_begun(call.ticket)]
+    for call in draft.state.calls:
+        text = _cut_short(call, "the run ended") if call in begun else "Interrupted: the run ended first."
         finish(draft, call, text, error=True)
-
-    return [_describe(call) for call in calls if call.ticket]
+    return [_describe(call) for call in begun]
 
 
 def forget_run(state: ToolCallsState) -> None:

@@ -13,7 +13,7 @@ from turnkeep.actors.contracts.messages import Text
 from turnkeep.actors.contracts.model import Failure, ModelReply
 from turnkeep.actors.session import approvals, compaction, runs, tool_calls
 from turnkeep.actors.session.approvals import ApprovalsState
-from turnkeep.actors.session.draft import Draft
+from turnkeep.actors.session.draft import Draft, shifted
 from turnkeep.actors.session.runs import Loop, current_run
 from turnkeep.actors.session.silence import spoken
 from turnkeep.actors.session.subject import Interruption, Subject
@@ -220,9 +220,17 @@ def _keep(draft: Draft[ApprovalsState], loop: ToolLoop) -> None:
 
 _NEW = ToolLoop()
 
+
+def shift(state: ApprovalsState, seconds: float) -> None:
+    if state.run and isinstance(loop := state.run.loop, ToolLoop) and loop.tries:
+        [tries] = shifted((loop.tries,), "retry_at", seconds)
+        state.run = evolve(state.run, loop=evolve(loop, tries=tries))
+
+
 SUBJECT = Subject(
     rules={ModelReplied: model_replied, ModelFailed: model_failed},
     start=lambda draft: runs.advance(draft, _NEW, move),
+    shift=shift,
     timers=timers,
     interrupt=interrupt,
 )

@@ -9,11 +9,11 @@ from typing import Any, Literal
 from attrs import define, evolve, frozen
 
 from turnkeep.actors.contracts.entries import Queued
-from turnkeep.actors.contracts.messages import Block, Message, Role, Status
+from turnkeep.actors.contracts.messages import Block, Message, Role, Status, Text
 from turnkeep.actors.contracts.replies import Route
 from turnkeep.actors.contracts.settings import QueueMode
 from turnkeep.actors.session import hooks, outbox
-from turnkeep.actors.session.draft import Draft
+from turnkeep.actors.session.draft import Draft, shifted
 from turnkeep.actors.session.hooks import HooksState
 from turnkeep.actors.session.outbox import OutboxState
 from turnkeep.actors.session.subject import Subject
@@ -63,8 +63,9 @@ def store_waiting(draft: Draft[TurnsState]) -> None:
 
 def message_of(draft: Draft[TurnsState], turn: OpenTurn) -> Message:
     message = draft.message_at(turn.seq) if turn.seq else draft.arrived[turn.id]
-    assert message is not None, "the message of an open turn is never erased"
-    return message
+    return message or Message(
+        "user", (Text(f"{turn.preview}\n[The store has lost the rest.]"),), turn=turn.id
+    )
 
 
 def take_next(draft: Draft[TurnsState]) -> tuple[OpenTurn, ...]:
@@ -90,6 +91,7 @@ def take_steering(draft: Draft[TurnsState]) -> tuple[OpenTurn, ...]:
 
 def drop_waiting(draft: Draft[TurnsState], turns: Sequence[OpenTurn], status: Status, cause: str) -> None:
     """Settle waiting turns without a run. Their messages still enter history."""
+    draft.need_entries(turn.seq for turn in turns)
     dropped = {turn.id for turn in turns}
     draft.state.queue = tuple(turn for turn in draft.state.queue if turn.id not in dropped)
 
@@ -144,7 +146,12 @@ def answer_command(
     settle(draft, turns, status, "system", text, label="command", hidden=True)
 
 
+def shift(state: TurnsState, seconds: float) -> None:
+    state.queue = shifted(state.queue, "held_until", seconds)
+
+
 SUBJECT = Subject(
     conclude=store_waiting,
+    shift=shift,
     timers=lambda draft: [turn.held_until for turn in draft.state.queue if turn.held_until > draft.now],
 )

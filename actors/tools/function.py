@@ -14,10 +14,9 @@ from attrs import evolve, field, frozen
 
 from turnkeep.actors.contracts.conversion import ConversionError
 from turnkeep.actors.contracts.event_loops import trio_only
-from turnkeep.actors.contracts.model import ToolSpec
+from turnkeep.actors.contracts.model import TOOL_NAME, ToolSpec
 from turnkeep.actors.contracts.shapes import Member, object_shape, shape_of
 from turnkeep.actors.contracts.tool import Policy, Tool, ToolContext, ToolError
-from turnkeep.actors.models.names import TOOL_NAME
 from turnkeep.actors.tools.user_functions import call
 
 P = ParamSpec("P")

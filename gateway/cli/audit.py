@@ -28,7 +28,7 @@ class Finding:
 async def audit(journal: Journal, key: str) -> list[Finding]:
     """The state bounds what is read, so a gateway may write meanwhile."""
     state = await journal.state(key)
-    entries = journal.entries(key, after=erased_through(state), through=state.seq)
+    entries = journal.entries(key, after=erased_through(state), through=state.seq, whole=False)
     found = [finding async for finding in _guarantees(entries, state)]
 
     if (await journal.state(key)).erasure != state.erasure:

@@ -9,10 +9,9 @@ from attrs import frozen
 from mcp import Client, types
 from pydantic import ValidationError
 
-from turnkeep.actors.contracts.model import ToolSpec
+from turnkeep.actors.contracts.model import TOOL_NAME, ToolSpec
 from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.contracts.text import cut
-from turnkeep.actors.models.names import TOOL_NAME
 from turnkeep.actors.tools.mcp.schemas import add_description, fitted, mend
 from turnkeep.actors.tools.mcp.server_log import ServerLog
 from turnkeep.actors.tools.mcp.transports import ServerFailure

@@ -8,7 +8,7 @@ from attrs import Factory, define
 
 from turnkeep.actors.api.core import Core
 from turnkeep.actors.api.session import Session
-from turnkeep.actors.api.watcher import Event
+from turnkeep.actors.api.watcher import Event, watch
 from turnkeep.actors.contracts.limits import STORE_RETRY_SECONDS
 from turnkeep.actors.contracts.messages import Entry
 from turnkeep.actors.contracts.refusal import Refused
@@ -110,7 +110,7 @@ class Subscriptions:
         task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
     ) -> None:
         with subscription.scope:
-            async with session.watch(after=after) as watcher:
+            async with watch(self._core, session.key, after, views.is_sent_inline) as watcher:
                 subscription.start = subscription.cursor = watcher.cursor
                 opening = self._order.first(session.key)
                 task_status.started()

@@ -37,7 +37,9 @@ async def read_timeline(core: Core, key: str, turn_id: str) -> Timeline:
     stop = max(floor, last - MOST_ENTRIES)
     while last > stop and not walk.done:
         after = max(stop, last - PAGE)
-        for entry in reversed(await core.journal.latest(key, after=after, through=last, limit=PAGE)):
+        async for entry in core.journal.entries(
+            key, after=after, through=last, newest_first=True, whole=False
+        ):
             walk.step_back(entry)
         last = after
 

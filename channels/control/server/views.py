@@ -6,6 +6,7 @@ from attrs import AttrsInstance, asdict, evolve, fields
 
 from turnkeep.actors.contracts import entries
 from turnkeep.actors.contracts.messages import Block, Entry, File, Image, Message, Text, Thinking, ToolCall
+from turnkeep.actors.session.blobs import Stub, size_of
 from turnkeep.actors.session.status import JobInfo, SessionStatus
 from turnkeep.channels.control.protocol import events, records, results
 
@@ -46,14 +47,18 @@ def weight(shown: records.Entry) -> int:
     return MESSAGE_OVERHEAD + sum(len(text) if text.isascii() else 3 * len(text) for text in texts)
 
 
+def is_sent_inline(stub: Stub) -> bool:
+    return isinstance(stub, Text) or stub.size * 3 // 4 <= INLINE_BYTES
+
+
 def media(block: Image | File, *, whole: bool = False) -> records.MediaBlock:
-    size = len(block.data) * 3 // 4 - block.data[-2:].count("=")
+    size = size_of(block) * 3 // 4 - block.data[-2:].count("=")
     return records.MediaBlock(
         type="file" if isinstance(block, File) else "image",
         mime_type=block.media_type,
         size=size,
         name=block.name if isinstance(block, File) else "",
-        data=block.data if whole or size <= INLINE_BYTES else None,
+        data=block.data if (whole or size <= INLINE_BYTES) and not isinstance(block, Stub) else None,
     )
 
 

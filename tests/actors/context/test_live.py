@@ -16,7 +16,7 @@ class GrowingLog:
         self.seq = 3
         self.view = LiveView(self, "key", State(seq=self.seq), 10_000)
 
-    async def entries(self, key, *, after, through):
+    async def entries(self, key, *, after, through, whole):
         if self.seq < 20:
             self.seq += 1
             self.view.committed(State(seq=self.seq), [message(self.seq)])

@@ -1,9 +1,9 @@
 """Pages of a session's log. They are read a little at a time, so huge messages never pile up in memory."""
 
-from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from typing import cast
 
-from turnkeep.actors.context.journal import Journal, erased_through
+from turnkeep.actors.context.journal import erased_through
 from turnkeep.actors.contracts import limits
 from turnkeep.actors.contracts.messages import Entry, File, Image, Message
 from turnkeep.actors.contracts.refusal import Refused
@@ -28,11 +28,11 @@ async def log(peer: Peer, request: methods.SessionsLog, only: type[Entry] | None
     last = last if request.before is None else min(last, request.before - 1)
 
     if request.after is None:
-        found, has_more = await _page(peer, _backwards(journal, key, first, last, only), request.limit)
+        found, has_more = await _page(peer, key, first, last, request.limit, only)
         found.reverse()
     else:
         first = max(first, request.after + 1)
-        found, has_more = await _page(peer, _forwards(journal, key, first, last), request.limit)
+        found, has_more = await _page(peer, key, first, last, request.limit, newest_first=False)
 
     generation = request.generation or state.generation
     return results.Log(entries=found, generation=generation, has_more=has_more, cursor=state.seq)
@@ -41,12 +41,13 @@ async def log(peer: Peer, request: methods.SessionsLog, only: type[Entry] | None
 async def attachment(peer: Peer, request: methods.ChatAttachment) -> records.MediaBlock:
     key = peer.session(request.key).key
     kept = request.seq > erased_through(await peer.core.state(key))
-    message = await peer.core.journal.message(key, request.seq) if kept else None
+    message = await peer.core.journal.message(key, request.seq, whole=False) if kept else None
 
     block = dict(enumerate(message.content if message else ())).get(request.index)
     if not isinstance(block, Image | File):
         raise Refused(f"Message {request.seq} has no attachment at index {request.index}.", "not_found")
-    return views.media(block, whole=True)
+    [whole] = (await peer.core.journal.whole(key, Message("user", (block,)))).content
+    return views.media(cast(Image | File, whole), whole=True)
 
 
 def page_size(limit: int) -> int:
@@ -56,35 +57,38 @@ def page_size(limit: int) -> int:
 
 
 async def _page(
-    peer: Peer, entries: AsyncGenerator[Entry, None], limit: int
+    peer: Peer,
+    key: str,
+    first: int,
+    last: int,
+    limit: int,
+    only: type[Entry] | None = None,
+    *,
+    newest_first: bool = True,
 ) -> tuple[list[records.Entry], bool]:
     """As many entries as fit, but at least one, and whether there are more."""
     page: list[records.Entry] = []
     limit, room = page_size(limit), peer.limits.page_bytes
 
+    journal = peer.core.journal
+    entries = journal.entries(
+        key,
+        after=first - 1,
+        through=last,
+        only=only,
+        newest_first=newest_first,
+        page=min(limit + 1, READ_AT_ONCE),
+        whole=False,
+    )
+
     async with aclosing(entries):
         async for entry in entries:
-            shown = views.entry(entry)
+            if len(page) == limit:
+                return page, True
+            shown = views.entry(await journal.whole(key, entry, views.is_sent_inline))
             room -= views.weight(shown)
-            if len(page) == limit or (room < 0 and page):
+            if room < 0 and page:
                 return page, True
             page.append(shown)
 
     return page, False
-
-
-async def _backwards(
-    journal: Journal, key: str, first: int, last: int, only: type[Entry] | None
-) -> AsyncGenerator[Entry, None]:
-    while last >= first:
-        found = await journal.latest(key, after=first - 1, through=last, limit=READ_AT_ONCE, only=only)
-        last = found[0].seq - 1 if len(found) == READ_AT_ONCE else 0
-        for entry in reversed(found):
-            yield entry
-
-
-async def _forwards(journal: Journal, key: str, first: int, last: int) -> AsyncGenerator[Entry, None]:
-    for after in range(first - 1, last, READ_AT_ONCE):
-        through = min(after + READ_AT_ONCE, last)
-        for entry in await journal.latest(key, after=after, through=through, limit=READ_AT_ONCE):
-            yield entry

@@ -119,10 +119,11 @@ class Story:
             try:
                 return step(self.state, mail, now, self.facts, fetched)
             except Lookup as lookup:
-                if isinstance(lookup.wanted, str):
-                    fetched.marks[lookup.wanted] = self.marks.get(lookup.wanted)
-                else:
-                    fetched.entries[lookup.wanted] = self.entries.get(lookup.wanted)
+                for wanted in lookup.wanted:
+                    if isinstance(wanted, str):
+                        fetched.marks[wanted] = self.marks.get(wanted)
+                    else:
+                        fetched.entries[wanted] = self.entries.get(wanted)
 
 
 def table(**stories):
