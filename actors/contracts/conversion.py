@@ -59,7 +59,7 @@ class Mistake(NamedTuple):
         return str(self.error.args[0] if several else self.error)
 
     def __str__(self) -> str:
-        subject = f"`{dotted(self.place, _printable)}`" if self.place else "The value"
+        subject = subject_of(self.place)
         return f"{subject} {'' if isinstance(self.error, Misfit) else 'is not valid: '}{self.reason}"
 
 
@@ -164,6 +164,10 @@ def dotted(place: Place, spell: Callable[[str], str]) -> str:
     """A place as in `a.b[0].c`."""
     steps = (f"[{step}]" if isinstance(step, int) else f".{spell(step)}" for step in place)
     return "".join(steps).removeprefix(".")
+
+
+def subject_of(place: Place) -> str:
+    return f"`{dotted(place, _printable)}`" if place else "The value"
 
 
 def is_number(value: object) -> bool:

@@ -48,11 +48,15 @@ class Tool:
     """Added to the agent's while this tool is offered. Tools that have the same text share one copy."""
     original_name: str = ""
     """Its name before that was changed to fit providers' rules."""
+    aliases: tuple[str, ...] = field(default=(), kw_only=True)
+    """Names that it had before. The model is not told of them."""
+    check: Callable[[Mapping[str, Any]], None] | None = field(default=None, kw_only=True)
+    """Raises `ToolError` for wrong arguments. It has no effects, and is called before anyone is asked."""
 
     @property
     def names(self) -> tuple[str, ...]:
-        """A policy can use any of these."""
-        return (self.spec.name, self.original_name) if self.original_name else (self.spec.name,)
+        """A policy or a pending call can use any of these."""
+        return tuple(filter(None, (self.spec.name, self.original_name, *self.aliases)))
 
 
 @frozen

@@ -4,10 +4,11 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from attrs import asdict, field, frozen, has
+from attrs import field, frozen
 
 from turnkeep.actors.contracts import limits
 from turnkeep.actors.contracts.hooks import ToolEvent
+from turnkeep.actors.contracts.json_values import to_json
 from turnkeep.actors.contracts.messages import Block, File, Image, Text, is_well_formed
 from turnkeep.actors.contracts.secrets import Secrets, without_url_passwords
 from turnkeep.actors.contracts.streams import ToolOutput
@@ -91,16 +92,8 @@ def _as_content(result: object, secrets: Secrets) -> tuple[Block, ...]:
     elif isinstance(result, str):
         text = result
     else:
-        text = "Done." if result is None else json.dumps(result, ensure_ascii=False, default=_as_json)
+        text = "Done." if result is None else to_json(result)
     return (shortened(text),)
-
-
-def _as_json(value: Any) -> object:
-    if has(type(value)):
-        return asdict(value, recurse=False)
-    if hasattr(value, "__dataclass_fields__"):
-        return {name: getattr(value, name) for name in value.__dataclass_fields__}
-    return list(value) if isinstance(value, set | frozenset) else str(value)
 
 
 def emitter(scope: Scope, ticket: int, turn: str, id: str) -> Callable[[str], None]:

@@ -45,7 +45,7 @@ def _watched_tool(tool: Tool, process: Process) -> Tool:
         work = ToolRun(name, context.call_id, json.dumps(arguments), tool.repeatable, key=key)
         return await process.do(work, lambda: tool.invoke(arguments, context))
 
-    return Tool(tool.spec, invoke, tool.repeatable, tool.policy, tool.instructions)
+    return evolve(tool, invoke=invoke)
 
 
 def _watched_hook(hook: Hook, process: Process) -> Hook:

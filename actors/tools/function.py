@@ -5,7 +5,7 @@ import inspect
 import threading
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, get_args, overload
 
@@ -39,12 +39,20 @@ class _Decorator(Protocol):
 
 @overload
 def tool(
-    function: Callable[P, R], /, *, repeatable: bool = ..., name: str | None = ..., policy: Policy = ...
+    function: Callable[P, R],
+    /,
+    *,
+    repeatable: bool = ...,
+    name: str | None = ...,
+    policy: Policy = ...,
+    aliases: Sequence[str] = ...,
 ) -> FunctionTool[P, R]: ...
 
 
 @overload
-def tool(*, repeatable: bool = ..., name: str | None = ..., policy: Policy = ...) -> _Decorator: ...
+def tool(
+    *, repeatable: bool = ..., name: str | None = ..., policy: Policy = ..., aliases: Sequence[str] = ...
+) -> _Decorator: ...
 
 
 def tool(
@@ -54,15 +62,17 @@ def tool(
     repeatable: bool = False,
     name: str | None = None,
     policy: Policy = "allow",
+    aliases: Sequence[str] = (),
 ) -> Any:
     """Make a typed function, sync or async, into a tool.
 
     The model reads the docstring and the signature; `Annotated[int, "text"]` describes a parameter. A
     parameter of type `ToolContext` is filled in by the runtime. Say `repeatable=True` if a call that a crash
     interrupted may be run again. A sync function runs in a thread, which cancellation abandons.
+    `aliases` are the tool's earlier names, which pending calls and policies may still use.
     """
     if function is None:
-        return functools.partial(tool, repeatable=repeatable, name=name, policy=policy)
+        return functools.partial(tool, repeatable=repeatable, name=name, policy=policy, aliases=aliases)
     if isinstance(function, FunctionTool):
         function = function.function
     if not callable(function):
@@ -72,24 +82,32 @@ def tool(
     name = original.__name__ if name is None else name
     try:
         _check(original, name, policy)
+        _check_aliases(aliases)
         members, context_names = _read_signature(function, original)
     except TypeError as error:
         raise TypeError(f"Cannot make the tool {name!r}: {error}.") from None
     shape = object_shape(members)
 
-    @trio_only
-    async def invoke(arguments: Mapping[str, Any], context: ToolContext) -> object:
+    def convert(arguments: Mapping[str, Any]) -> Any:
         try:
-            values = shape.convert(arguments)
+            return shape.convert(arguments)
         except ConversionError as error:
             raise ToolError(f"Wrong arguments for {name}: {error}") from None
 
+    def check(arguments: Mapping[str, Any]) -> None:
+        convert(arguments)
+
+    @trio_only
+    async def invoke(arguments: Mapping[str, Any], context: ToolContext) -> object:
+        values = convert(arguments)
         if context_names:
             values |= dict.fromkeys(context_names, _for_any_thread(context))
         return await call(function, **values)
 
     spec = ToolSpec(name, inspect.cleandoc(original.__doc__ or ""), shape.schema)
-    return FunctionTool(spec, invoke, repeatable, policy, function=function)
+    return FunctionTool(
+        spec, invoke, repeatable, policy, aliases=tuple(aliases), check=check, function=function
+    )
 
 
 def _original(function: Any) -> Any:
@@ -107,6 +125,11 @@ def _check(original: object, name: str, policy: str) -> None:
         raise TypeError(f"its policy is {policy!r}. Use 'allow', 'ask' or 'deny'")
     if inspect.isgeneratorfunction(original) or inspect.isasyncgenfunction(original):
         raise TypeError("it is a generator. Return the result, and show progress with ToolContext.emit")
+
+
+def _check_aliases(aliases: Sequence[str]) -> None:
+    if isinstance(aliases, str) or not all(isinstance(a, str) and TOOL_NAME.fullmatch(a) for a in aliases):
+        raise TypeError(f"its aliases are {aliases!r}. Give a list of the names that it had before")
 
 
 def _read_signature(function: Callable[..., Any], original: object) -> tuple[list[Member], list[str]]:

@@ -13,10 +13,13 @@ from mcp import Client, types
 from mcp.client import MCPMessage, SendNext
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
+from turnkeep.actors.contracts.conversion import ConversionError
+from turnkeep.actors.contracts.model import ToolSpec
 from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.contracts.tool import Tool, ToolContext, ToolError
 from turnkeep.actors.kernel.nurseries import first_cause
 from turnkeep.actors.processes.ownership import Keepers
+from turnkeep.actors.tools.json_schemas import check_outline
 from turnkeep.actors.tools.mcp.catalogue import Catalogue
 from turnkeep.actors.tools.mcp.results import blocks_of, readable
 from turnkeep.actors.tools.mcp.server_log import ServerLog
@@ -185,6 +188,7 @@ class Connection:
                     self._server.policy,
                     instructions=self._catalogue.instructions,
                     original_name=f"{self.name}__{name}",
+                    check=partial(_check_arguments, offer.spec),
                 )
                 for name, offer in self._catalogue.offers.items()
             )
@@ -247,3 +251,10 @@ class Connection:
         if isinstance(error, MCPError) and error.error.data:
             text += f" ({error.error.data})"
         return self._secrets.scrub(text)[:LONGEST_FAILURE].rstrip(".")
+
+
+def _check_arguments(spec: ToolSpec, arguments: Mapping[str, Any]) -> None:
+    try:
+        check_outline(spec.parameters, arguments)
+    except ConversionError as error:
+        raise ToolError(f"Wrong arguments for {spec.name}: {error}") from None
