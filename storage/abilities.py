@@ -4,10 +4,18 @@ An ability counts only if the store's class has the method. A wrapper that forwa
 store gets the default, so whatever its own methods do is not bypassed.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Protocol, TypeGuard
 
-from turnkeep.storage.contract import Row, Store
+from attrs import evolve
+
+from turnkeep.storage.contract import Row, Snapshot, Store, Topic
+from turnkeep.storage.directory import Listed, Listing
+
+SCANNED_AT_ONCE = 200
+
+PROBE_KEY = "turnkeep:lease:\0probe"
+"""A named lease, which no session can have for its key."""
 
 Page = tuple[Sequence[Row], bool]
 """Rows, oldest first, and whether more were left out because of their size."""
@@ -29,6 +37,15 @@ class BoundedReads(Protocol):
     async def search_within(
         self, words: str, *, key: str | None, prefix: str, limit: int
     ) -> Sequence[tuple[str, int]]: ...
+
+
+class Directory(Protocol):
+    async def list_sessions(self, listing: Listing) -> Sequence[Listed] | None:
+        """None if the store has an earlier format, with no directory."""
+
+
+class Probe(Protocol):
+    async def check_writable(self) -> None: ...
 
 
 async def read_within(
@@ -62,6 +79,39 @@ async def search_within(
     return [(name, row.seq) for name, row in await store.search(words, key=key, prefix=prefix, limit=limit)]
 
 
+async def list_sessions(
+    store: Store, listing: Listing, describe: Callable[[Snapshot], Awaitable[tuple[float, Topic]]]
+) -> Sequence[Listed]:
+    """A page of sessions. The default reads through them, and asks `describe` for each one's time and topics."""
+    if _has_directory(store) and (listed := await store.list_sessions(listing)) is not None:
+        return listed
+
+    page: list[Listed] = []
+    # By key, the store's own order and cursor hold, whatever they are.
+    wanted, after = (listing, None) if listing.recent else (evolve(listing, after=None), listing.after)
+    while snapshots := await store.sessions(prefix=listing.prefix, after=after, limit=SCANNED_AT_ONCE):
+        after = snapshots[-1].key
+        for snapshot in snapshots:
+            at, topics = await describe(snapshot)
+            if wanted.admits(snapshot.key, at, topics):
+                page.append(Listed(snapshot.key, snapshot.state, at))
+
+        if listing.recent:
+            page = listing.page(page)
+        elif len(page) >= listing.limit:
+            break
+
+    return page[: listing.limit]
+
+
+async def check_writable(store: Store) -> None:
+    """Make one small write that changes no session, or raise the `StoreError` that says why it failed."""
+    if _has_probe(store):
+        await store.check_writable()
+    elif claim := await store.claim(PROBE_KEY):
+        await store.release(PROBE_KEY, claim.epoch)
+
+
 def take_page(rows: Iterable[Row], most_bytes: float, *, newest: bool) -> Page:
     """`rows` come in the order of reading, which is backwards if `newest`."""
     page: list[Row] = []
@@ -73,6 +123,14 @@ def take_page(rows: Iterable[Row], most_bytes: float, *, newest: bool) -> Page:
         size += len(row.body)
 
     return page[::-1] if newest else page, is_cut
+
+
+def _has_directory(store: object) -> TypeGuard[Directory]:
+    return hasattr(type(store), "list_sessions")
+
+
+def _has_probe(store: object) -> TypeGuard[Probe]:
+    return hasattr(type(store), "check_writable")
 
 
 def _bounds_reads(store: object) -> TypeGuard[BoundedReads]:

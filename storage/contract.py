@@ -6,6 +6,7 @@ mark names are any text, NUL and lone surrogates included, and come back unchang
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from enum import IntFlag
 from typing import Protocol
 
 from attrs import field, frozen
@@ -34,6 +35,22 @@ class OutcomeUnknown(StoreUnavailable):
 
 class Fenced(StoreError):
     """The session was released or claimed again since, so this owner may write no more."""
+
+
+class Topic(IntFlag):
+    """What a session holds that an operator may look for. The numbers are stored."""
+
+    TURNS = 1
+    APPROVALS = 2
+    JOBS = 4
+    SCHEDULES = 8
+    STUCK_REPLIES = 16
+    """Replies whose delivery keeps failing, or was given up."""
+    WAITS = 32
+    PAUSED = 64
+
+
+NO_TOPICS = Topic(0)
 
 
 @frozen
@@ -86,13 +103,19 @@ class Commit:
     """False hides a deleted session from `sessions`."""
     rows: Sequence[Row] = ()
     marks: Mapping[str, str] = field(factory=dict)
-    """Marks to add or replace. Each is stamped with `at`."""
+    """Marks to add or replace. Each is stamped with `at`. The value "" removes one, or else is kept as it is."""
     answers: Mapping[int, str] = field(factory=dict)
     """Answers to the oldest unanswered posts, by number. The inbox cursor moves past them."""
     erase_through: int = 0
     """Erase the rows up to this number, and their words from the search index."""
     forget_before: float | None = None
     """Erase the marks that were stamped at or before this time. This commit's own marks stay."""
+    topics: Topic = NO_TOPICS
+    """What the state holds. A store may ignore this."""
+
+    def characters(self) -> int:
+        texts = (self.state, *self.marks.values(), *self.answers.values(), *(row.body for row in self.rows))
+        return sum(map(len, texts))
 
 
 class Store(Protocol):

@@ -11,9 +11,10 @@ from collections.abc import Iterable, Iterator
 from attrs import frozen
 
 from turnkeep.storage.contract import StoreError
+from turnkeep.storage.integrity import MAX_PROBLEMS, damaged_state
 from turnkeep.storage.locations import MEMORY, Location, is_postgres, open_tables, sqlite_path
 from turnkeep.storage.sqlite.tables import sqlite_tables
-from turnkeep.storage.tables import COLUMNS, Record, Tables
+from turnkeep.storage.tables import Record, Tables, tables_of
 
 
 @frozen
@@ -21,6 +22,8 @@ class Copied:
     sessions: int
     """Every key in the store: deleted sessions and named leases count too."""
     entries: int
+    damaged: tuple[str, ...] = ()
+    """A line for each of the first 100 sessions whose state cannot be read. They are copied as they are."""
 
 
 def backup(source: Location, destination: Location) -> Copied:
@@ -77,14 +80,15 @@ def _copy_to_new_file(original: Tables, path: str) -> Copied:
 
 def _copy(original: Tables, copy: Tables) -> Copied:
     counts = {}
-    for table in COLUMNS:
+    for table in tables_of(original.format):
         sent, stored = _Checksum(), _Checksum()
         copy.write(table, sent.watch(original.read(table)))
         counts[table] = sum(1 for _ in stored.watch(copy.read(table)))
         if sent.value() != stored.value():
             raise StoreError(f"The copy of the table {table} differs from its source, so nothing was kept.")
 
-    return Copied(counts["sessions"], counts["log"])
+    damaged = filter(None, map(damaged_state, copy.read("sessions")))
+    return Copied(counts["sessions"], counts["log"], tuple(list(damaged)[:MAX_PROBLEMS]))
 
 
 class _Checksum:
@@ -93,9 +97,13 @@ class _Checksum:
 
     def watch(self, records: Iterable[Record]) -> Iterator[Record]:
         for record in records:
-            # SQLite has no booleans, and no negative zero in a column.
-            plain = [value + 0 if isinstance(value, bool | float) else value for value in record]
-            self._hash.update(repr(plain).encode())
+            for value in record:
+                if isinstance(value, str):
+                    self._hash.update(b"%d:" % len(value))
+                    self._hash.update(value.encode())
+                else:
+                    # SQLite has no booleans, and no negative zero in a column.
+                    self._hash.update(b"%a," % (value + 0 if isinstance(value, bool | float) else value,))
             yield record
 
     def value(self) -> bytes:

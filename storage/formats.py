@@ -30,7 +30,10 @@ def read_sql(name: str) -> str:
 MIGRATIONS = [
     Migration(sqlite=read_sql("sqlite/format1.sql"), postgres=read_sql("postgres/format1.sql")),
     # Format 2 has entry kinds and state fields that a gateway of format 1 would fail on, or drop.
-    Migration(sqlite="", postgres=read_sql("postgres/format2.sql")),
+    Migration(
+        sqlite=read_sql("sqlite/format2.sql") + read_sql("sqlite/directory.sql"),
+        postgres=read_sql("postgres/format2.sql") + read_sql("postgres/directory.sql"),
+    ),
 ]
 
 FORMAT_VERSION = len(MIGRATIONS)

@@ -7,7 +7,7 @@ from itertools import islice
 
 from turnkeep.storage.contract import StoreError, StoreUnavailable
 from turnkeep.storage.locations import Location, open_tables
-from turnkeep.storage.tables import Tables
+from turnkeep.storage.tables import Record, Tables
 
 MAX_PROBLEMS = 100
 
@@ -29,17 +29,28 @@ def check_integrity(location: Location) -> list[str]:
     return problems
 
 
+def damaged_state(session: Record) -> str | None:
+    """The problem with a record of `sessions`, if it has one."""
+    _, key, _, revision, *_, state = session
+    return f"{_name(key)}: its state is not JSON." if revision and not _is_json(state) else None
+
+
+def _name(key: object) -> str:
+    return f"Session {key.decode(errors='replace') if isinstance(key, bytes) else key!r}"
+
+
 def _problems(tables: Tables) -> Iterator[str]:
     yield from tables.damage()
 
     names = {}
     cursors = {}
-    for number, key, _, revision, _, _, posted, answered, state in tables.read("sessions"):
-        names[number] = f"Session {key.decode(errors='replace') if isinstance(key, bytes) else key!r}"
+    for record in tables.read("sessions"):
+        number, key, *_, posted, answered, _ = record
+        names[number] = _name(key)
         if posted > answered:
             cursors[number] = range(answered + 1, posted + 1)
-        if revision and not _is_json(state):
-            yield f"{names[number]}: its state is not JSON."
+        if problem := damaged_state(record):
+            yield problem
 
     yield from _log_problems(tables, names)
 

@@ -12,6 +12,10 @@ def decode(stored: bytes) -> str:
     return stored.decode("utf-8", "surrogatepass")
 
 
+def as_hex(text: str) -> str:
+    return encode(text).hex()
+
+
 def key_range(prefix: str, after: str | None = None) -> tuple[bytes, bytes]:
     """The bounds of the keys that have a prefix and follow `after`. Only the lower one is included."""
     start = encode(prefix)

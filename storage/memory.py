@@ -11,7 +11,8 @@ from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 import trio
 from attrs import Factory, define
 
-from turnkeep.storage.contract import Claim, Commit, Row, Snapshot, StoreError
+from turnkeep.storage.contract import NO_TOPICS, Claim, Commit, Row, Snapshot, StoreError, Topic
+from turnkeep.storage.directory import Listed, Listing
 from turnkeep.storage.refusals import check_broadcast, is_repeat, never_claimed
 from turnkeep.storage.words import SEARCHABLE_KIND, message_terms, query_terms
 
@@ -33,6 +34,8 @@ class _Session:
     state: str | None = None
     wake_at: float | None = None
     listed: bool = False
+    at: float = 0.0
+    topics: Topic = NO_TOPICS
     rows: list[Row] = Factory(list)
     marks: dict[str, tuple[str, float]] = Factory(dict)
     posted: int = 0
@@ -67,7 +70,7 @@ def _operation(
 def _key_of(operation: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
     if operation == "commit":
         return str((args[0] if args else kwargs["commit"]).key)
-    if args and operation not in ("renew", "due", "search", "broadcast"):
+    if args and operation not in ("renew", "due", "search", "broadcast", "list_sessions"):
         return str(args[0])
     return kwargs.get("key") or ""
 
@@ -118,6 +121,8 @@ class MemoryStore:
         session.state = commit.state
         session.wake_at = commit.wake_at
         session.listed = commit.listed
+        session.at = commit.at
+        session.topics = commit.topics
         session.rows.extend(commit.rows)
 
         if commit.erase_through:
@@ -127,7 +132,10 @@ class MemoryStore:
             session.marks = {name: mark for name, mark in marks if mark[1] > commit.forget_before}
 
         for name, value in commit.marks.items():
-            session.marks[name] = (value, commit.at)
+            if value:
+                session.marks[name] = (value, commit.at)
+            else:
+                session.marks.pop(name, None)
         for number, answer in commit.answers.items():
             if session.unanswered.pop(number, None) is not None:
                 session.answers[number] = answer
@@ -195,6 +203,15 @@ class MemoryStore:
             if not waking or session.wake_at is not None
         ]
         return [Snapshot(key, state) for key, state in heapq.nsmallest(limit, found)]
+
+    @_operation
+    def list_sessions(self, listing: Listing) -> Sequence[Listed]:
+        return listing.page(
+            Listed(key, session.state, session.at)
+            for key, session in self._sessions.items()
+            if session.listed and session.state is not None
+            if listing.admits(key, session.at, session.topics)
+        )
 
     @_operation
     def read(

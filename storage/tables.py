@@ -10,7 +10,13 @@ COLUMNS = {
     "log": "session, seq, generation, at, kind, body",
     "marks": "session, name, at, value",
     "inbox": "session, number, body, answer, answered_at",
+    "directory": "session, key, at, topics",
 }
+
+
+def tables_of(version: int) -> list[str]:
+    return [table for table in COLUMNS if version > 1 or table != "directory"]
+
 
 Access = Literal["shared", "exclusive", "fill"]
 """`shared` reads while gateways run. `exclusive` reads, and refuses a store in use. `fill` writes an empty

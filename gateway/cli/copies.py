@@ -33,4 +33,8 @@ def _location(config: Config, typed: str, name: str) -> str:
 
 def _report(copied: copies.Copied, arguments: Namespace, ending: str) -> None:
     amount = f"{counted(copied.sessions, 'session')} with {counted(copied.entries, 'entry', 'entries')}"
-    show_result(arguments.json, asdict(copied), f"Copied and verified {amount}. {ending}")
+    lines = [f"Copied and verified {amount}. {ending}"]
+    if copied.damaged:
+        lines = [f"Copied {amount}. The source is damaged, and so is the copy:", *copied.damaged]
+        lines.append(f"Reset or delete each of these sessions. {ending}")
+    show_result(arguments.json, asdict(copied), "\n".join(lines))

@@ -98,6 +98,15 @@ BEGIN
         answered = greatest(answered, (change->>'answered')::bigint)
     WHERE id = target;
 
+    IF (change->'listed')::boolean THEN
+        INSERT INTO turnkeep.directory AS entry
+        VALUES (target, decode(change->>'key', 'hex'), (change->>'at')::float8, (change->'topics')::integer)
+        ON CONFLICT (session) DO UPDATE SET at = excluded.at, topics = excluded.topics
+        WHERE (entry.at, entry.topics) <> (excluded.at, excluded.topics);
+    ELSE
+        DELETE FROM turnkeep.directory WHERE session = target;
+    END IF;
+
     INSERT INTO turnkeep.log
     SELECT target, * FROM jsonb_to_recordset(change->'rows')
     AS (seq bigint, generation bigint, at float8, kind text, body text, terms text[]);
@@ -116,10 +125,18 @@ BEGIN
         ON CONFLICT (session, sha256(name)) DO UPDATE SET at = excluded.at, value = excluded.value;
     END IF;
 
-    IF change ? 'answers' THEN
+    IF change ? 'removed_marks' THEN
+        DELETE FROM turnkeep.marks WHERE session = target AND sha256(name) = ANY (
+            array(SELECT sha256(decode(jsonb_array_elements_text(change->'removed_marks'), 'hex')))
+        );
+    END IF;
+
+    IF change ? 'answer_seconds' THEN
         DELETE FROM turnkeep.inbox
         WHERE session = target AND answered_at < date_part('epoch', now()) - (change->'answer_seconds')::float8;
+    END IF;
 
+    IF change ? 'answers' THEN
         UPDATE turnkeep.inbox SET body = '', answer = value, answered_at = date_part('epoch', now())
         FROM jsonb_each_text(change->'answers') WHERE session = target AND number = key::bigint;
     END IF;

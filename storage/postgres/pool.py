@@ -100,14 +100,18 @@ class Pool:
             lambda connection: connection.execute(statement, values).fetchall(), writing=writing
         )
 
-    async def run(self, work: Callable[[Connection], _Result], *, writing: bool = False) -> _Result:
+    async def run(
+        self, work: Callable[[Connection], _Result], *, writing: bool = False, keep: bool = True
+    ) -> _Result:
+        """Without `keep`, the connection is closed afterwards."""
         async with self._slots:
             threaded = self._take()
             with trio.move_on_after(self._timeout):
                 result = await threaded.run(work, writing=writing)
-                self._idle.append(threaded)
-                if self._is_closed:
-                    self.close()
+                if keep and not self._is_closed:
+                    self._idle.append(threaded)
+                else:
+                    threaded.drop()
                 return result
 
         raise self._server.unavailable(f"no answer in {self._timeout:g} s.", may_have_landed=writing)

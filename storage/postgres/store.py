@@ -5,31 +5,48 @@ import sys
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+import trio
+from attrs import evolve
 
 from turnkeep.storage.abilities import Page
 from turnkeep.storage.contract import Claim, Commit, Row, Snapshot, StoreError, StoreUnavailable
+from turnkeep.storage.directory import MAX_SORTED_SESSIONS, Listed, Listing, as_query
 from turnkeep.storage.formats import FORMAT_VERSION
-from turnkeep.storage.keys import decode, encode, key_range
-from turnkeep.storage.postgres import listener, schema
-from turnkeep.storage.postgres.commits import Committer
+from turnkeep.storage.keys import as_hex, decode, encode, key_range
+from turnkeep.storage.postgres import listener, reads, schema, writes
+from turnkeep.storage.postgres.groups import MAX_GROUP_CHARACTERS, Groups
 from turnkeep.storage.postgres.pool import Pool
-from turnkeep.storage.postgres.server import Server, parse_url
-from turnkeep.storage.refusals import check_broadcast, never_claimed, opened_read_only
+from turnkeep.storage.postgres.server import Connection, Server, parse_url
+from turnkeep.storage.refusals import check_broadcast, is_repeat, never_claimed, opened_read_only
 from turnkeep.storage.words import query_terms
 
-GENERAL_CONNECTIONS = 4
+GENERAL_CONNECTIONS = 3
+MAX_LARGE_AT_ONCE = GENERAL_CONNECTIONS - 1
+MAX_KEPT_BUFFER_BYTES = 8_000_000
+"""libpq never shrinks its buffers, so a connection that has carried more is closed."""
+
 MAX_RENEWALS_IN_A_STATEMENT = 1_000
 MIN_RENEWAL_SECONDS = 2.0
 
+_Result = TypeVar("_Result")
+
 _LAST_SEQ = 2**63 - 1
 _SESSION = "(SELECT id FROM turnkeep.sessions WHERE key = %s)"
+# Lists of keys go as hex: psycopg misquotes a list of bytes if `standard_conforming_strings` is off.
+# The leases are locked in the order of their keys, as groups of claims and releases lock them.
 _RENEW = """
     WITH held AS (
-        SELECT * FROM unnest(%s::bytea[], %s::bigint[]) WITH ORDINALITY AS held (key, epoch, ordinal)
+        SELECT decode(key, 'hex') AS key, epoch, ordinal
+        FROM unnest(%s::text[], %s::bigint[]) WITH ORDINALITY AS held (key, epoch, ordinal)
+    ), locked AS (
+        SELECT key, ordinal FROM turnkeep.leases JOIN held USING (key, epoch)
+        WHERE owner = %s ORDER BY key FOR UPDATE OF leases
     ), renewed AS (
         UPDATE turnkeep.leases AS lease SET ends = clock_timestamp() + make_interval(secs => %s)
-        FROM held WHERE lease.key = held.key AND lease.epoch = held.epoch AND owner = %s RETURNING ordinal
+        FROM locked WHERE lease.key = locked.key RETURNING ordinal
     )
     SELECT array(SELECT ordinal FROM held EXCEPT SELECT ordinal FROM renewed)
 """
@@ -42,12 +59,12 @@ _DUE = """
 _READ = f"""
     SELECT seq, generation, at, kind,
         CASE WHEN sum(octet_length(body)) OVER (ORDER BY seq {{direction}} ROWS UNBOUNDED PRECEDING)
-            - octet_length(body) <= %s THEN body END
+            - octet_length(body) <= %s THEN body END AS content
     FROM (
         SELECT seq, generation, at, kind, body FROM turnkeep.log
         WHERE session = {_SESSION} AND seq > %s AND seq < %s AND (%s IS NULL OR kind = %s)
         ORDER BY seq {{direction}} LIMIT %s
-    ) AS page ORDER BY seq
+    ) AS page
 """
 _SEARCH = """
     SELECT {columns} FROM turnkeep.log JOIN turnkeep.sessions ON id = session
@@ -67,41 +84,48 @@ async def open_postgres(url: str, *, read_only: bool, lease: float) -> AsyncIter
 
 
 class PostgresStore:
-    """One gateway's handle. Renewals have a connection to themselves, so no other work can delay them."""
+    """One gateway's handle. Each kind of work has its own connections, so it waits only for its own kind."""
 
     def __init__(self, server: Server, read_only: bool, lease: float) -> None:
         self.lease = lease
         self._server = server
         self._read_only = read_only
         self._name = secrets.token_hex(8)
+
         self._general = Pool(server, GENERAL_CONNECTIONS)
-        self._committer = Committer(server)
         self._broadcasts = Pool(server, 1)
         # A dead connection must be replaced while the leases still last.
         self._renewals = Pool(server, 1, timeout=max(lease / 3, MIN_RENEWAL_SECONDS))
+        commits, other_writes, small_reads = Pool(server, 2), Pool(server, 2), Pool(server, 2)
+        self._pools = self._general, self._broadcasts, self._renewals, commits, other_writes, small_reads
+
+        self._commits = Groups(commits, writes.commit, senders=2)
+        self._claims = Groups(other_writes, partial(writes.claim, self._name, lease))
+        self._releases = Groups(other_writes, writes.release)
+        self._posts = Groups(other_writes, writes.post)
+        self._reads = Groups(small_reads, reads.read_small, senders=2, writing=False)
+
+        self._large = trio.Semaphore(MAX_LARGE_AT_ONCE)
+        self._large_by_key: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
 
     async def prepare(self) -> None:
         step = schema.require_store if self._read_only else schema.upgrade
         await self._general.run(partial(step, self._server))
 
     def close(self) -> None:
-        for pool in (self._general, self._committer.pool, self._broadcasts, self._renewals):
+        for pool in self._pools:
             pool.close()
 
     async def claim(self, key: str) -> Claim | None:
-        statement = "SELECT * FROM turnkeep.claim(%s, %s, %s, %s)"
-        found = await self._write(statement, encode(key), self._name, self.lease, FORMAT_VERSION)
-        if not found:
-            return None
-
-        epoch, revision, state, has_mail = found[0]
-        if state is None and revision and (snapshot := await self.snapshot(key)):
-            state = snapshot.state
-        return Claim(epoch, revision, state, has_mail)
+        self._require_writable()
+        claim = await self._claims.submit(key, key)
+        if claim and claim.state is None and claim.revision and (snapshot := await self.snapshot(key)):
+            return evolve(claim, state=snapshot.state)
+        return claim
 
     async def commit(self, commit: Commit) -> None:
-        self._require_writable()
-        await self._committer.commit(commit)
+        epoch, revision = await self._write(self._commits, commit.key, commit, commit.characters())
+        is_repeat(commit, epoch=epoch, revision=revision)
 
     async def renew(self, epochs: Mapping[str, int]) -> Collection[str]:
         self._require_writable()
@@ -109,39 +133,39 @@ class PostgresStore:
         lost = []
         for start in range(0, len(held), MAX_RENEWALS_IN_A_STATEMENT):
             batch = held[start : start + MAX_RENEWALS_IN_A_STATEMENT]
-            values = [encode(key) for key, _ in batch], [epoch for _, epoch in batch], self.lease, self._name
+            values = [as_hex(key) for key, _ in batch], [epoch for _, epoch in batch], self._name, self.lease
             [(ordinals,)] = await self._renewals.fetch(_RENEW, *values, writing=True)
             lost += [batch[ordinal - 1][0] for ordinal in ordinals]
 
         return lost
 
     async def release(self, key: str, epoch: int) -> None:
-        await self._write("SELECT turnkeep.release(%s, %s)", encode(key), epoch)
+        await self._write(self._releases, key, (key, epoch))
 
     async def due(self, limit: int) -> Sequence[tuple[str, float]]:
         return [(decode(key), at) for key, at in await self._general.fetch(_DUE, limit)]
 
     async def post(self, key: str, body: str) -> int:
-        found = await self._write("SELECT turnkeep.post(%s, %s, %s)", encode(key), body, FORMAT_VERSION)
-        if not found:
+        number = await self._write(self._posts, key, (key, body), len(body))
+        if number is None:
             raise never_claimed(key)
-        return int(found[0][0])
+        return number
 
     async def inbox(self, key: str, limit: int) -> Sequence[tuple[int, str]]:
         query = """
-            SELECT number, body FROM turnkeep.sessions JOIN turnkeep.inbox ON session = id
+            SELECT number, body AS content FROM turnkeep.sessions JOIN turnkeep.inbox ON session = id
             WHERE key = %s AND number > answered ORDER BY number LIMIT %s
         """
-        return await self._general.fetch(query, encode(key), limit)
+        return await self._read(key, query, encode(key), limit)
 
     async def answer(self, key: str, number: int) -> str | None:
-        query = f"SELECT answer FROM turnkeep.inbox WHERE session = {_SESSION} AND number = %s"
-        found = await self._general.fetch(query, encode(key), number)
+        query = f"SELECT answer AS content FROM turnkeep.inbox WHERE session = {_SESSION} AND number = %s"
+        found = await self._read(key, query, encode(key), number)
         return found[0][0] if found else None
 
     async def snapshot(self, key: str) -> Snapshot | None:
-        query = "SELECT state FROM turnkeep.sessions WHERE key = %s AND revision > 0"
-        found = await self._general.fetch(query, encode(key))
+        query = "SELECT state AS content FROM turnkeep.sessions WHERE key = %s AND revision > 0"
+        found = await self._read(key, query, encode(key))
         return Snapshot(key, found[0][0]) if found else None
 
     async def sessions(
@@ -154,6 +178,19 @@ class PostgresStore:
         """
         found = await self._general.fetch(query, *key_range(prefix, after), limit)
         return [Snapshot(decode(key), state) for key, state in found]
+
+    async def list_sessions(self, listing: Listing) -> Sequence[Listed] | None:
+        if self._read_only and await self._general.run(partial(schema.stored_format, self._server)) < 2:
+            return None
+
+        has_many = "SELECT FROM turnkeep.sessions WHERE key >= %s AND key < %s ORDER BY key LIMIT 1 OFFSET %s"
+        is_narrow = bool(listing.recent and listing.prefix) and not await self._general.fetch(
+            has_many, *key_range(listing.prefix), MAX_SORTED_SESSIONS
+        )
+        template, values = as_query(listing, walk_keys=is_narrow)
+        query = template.format(schema="turnkeep.", **{name: f"%({name})s" for name in values})
+        found = await self._general.run(lambda connection: connection.execute(query, values).fetchall())
+        return [Listed(decode(key), state, at) for key, state, at in found]
 
     async def read(
         self,
@@ -184,16 +221,16 @@ class PostgresStore:
         query = _READ.format(direction="DESC" if newest else "ASC")
         end = _LAST_SEQ if before is None else before
         values = max(most_bytes, 0), encode(key), after, end, kind, kind, max(limit, 0)
-        found = await self._general.fetch(query, *values)
+        found = await self._read(key, query, *values)
         page = [Row(*row) for row in found if row[-1] is not None]
         return page, len(page) < len(found)
 
     async def marks(self, key: str, names: Collection[str]) -> Mapping[str, str]:
         query = f"""
-            SELECT name, value FROM turnkeep.marks WHERE session = {_SESSION}
-            AND sha256(name) = ANY (array(SELECT sha256(unnest(%s::bytea[]))))
+            SELECT name, value AS content FROM turnkeep.marks WHERE session = {_SESSION}
+            AND sha256(name) = ANY (array(SELECT sha256(decode(unnest(%s::text[]), 'hex'))))
         """
-        found = await self._general.fetch(query, encode(key), [encode(name) for name in names])
+        found = await self._read(key, query, encode(key), [as_hex(name) for name in names])
         return {decode(name): value for name, value in found}
 
     async def search(
@@ -206,6 +243,11 @@ class PostgresStore:
         self, words: str, *, key: str | None, prefix: str, limit: int
     ) -> Sequence[tuple[str, int]]:
         return [(decode(name), seq) for name, seq in await self._find("key, seq", words, key, prefix, limit)]
+
+    async def check_writable(self) -> None:
+        self._require_writable()
+        statement = "SELECT turnkeep.begin_write(%s); UPDATE turnkeep.format SET version = version"
+        await self._general.fetch(statement, FORMAT_VERSION, writing=True)
 
     async def broadcast(self, payload: str) -> None:
         self._require_writable()
@@ -232,9 +274,30 @@ class PostgresStore:
         session = () if key is None else (encode(key),)
         return await self._general.fetch(query, terms, *key_range(prefix), *session, max(limit, 0))
 
-    async def _write(self, statement: str, *values: Any) -> list[Any]:
+    async def _read(self, key: str, query: str, *values: Any) -> list[Any]:
+        found = await self._reads.submit(key, (query, values))
+        if isinstance(found, list):
+            return found
+
+        return await self._transfer(
+            key, found, lambda connection: reads.in_order(connection.execute(query, values).fetchall())
+        )
+
+    async def _write(self, groups: Groups[Any, _Result], key: str, request: object, size: int = 0) -> _Result:
         self._require_writable()
-        return await self._general.fetch(statement, *values, writing=True)
+        if size < MAX_GROUP_CHARACTERS:
+            return await groups.submit(key, request, size)
+
+        return await self._transfer(
+            key, size, lambda connection: groups.send(connection, [request])[0], writing=True
+        )
+
+    async def _transfer(
+        self, key: str, size: int, work: Callable[[Connection], _Result], *, writing: bool = False
+    ) -> _Result:
+        """Large reads and writes wait only for each other, and a session has one place in that queue."""
+        async with self._large_by_key.setdefault(key, trio.Lock()), self._large:
+            return await self._general.run(work, writing=writing, keep=size <= MAX_KEPT_BUFFER_BYTES)
 
     def _require_writable(self) -> None:
         if self._read_only:

@@ -3,17 +3,21 @@
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 
-from turnkeep.storage.formats import FORMAT_VERSION
+from turnkeep.storage.formats import FORMAT_VERSION, read_sql
 from turnkeep.storage.postgres import schema
 from turnkeep.storage.postgres.server import Connection, Server, parse_url
 from turnkeep.storage.refusals import not_empty
 from turnkeep.storage.tables import COLUMNS, Access, Record
 
 _PAGE_RECORDS = 200
+_MAX_PAGED_BYTES = 100_000
+_COPIED_AT_ONCE_CHARACTERS = 8_000_000
+_LARGE_COLUMNS = {"sessions": "state", "log": "body", "marks": "value", "inbox": "body", "directory": "key"}
 _FINISH_FILLING = f"""
     SELECT turnkeep.begin_write({FORMAT_VERSION});
+    {read_sql("postgres/directory.sql")}
     SELECT setval(pg_get_serial_sequence('turnkeep.sessions', 'id'), max(id)) FROM turnkeep.sessions;
-    ANALYZE turnkeep.sessions, turnkeep.log, turnkeep.marks;
+    ANALYZE turnkeep.sessions, turnkeep.log, turnkeep.marks, turnkeep.directory;
     COMMIT
 """
 
@@ -25,10 +29,18 @@ class PostgresTables:
         self._connection = connection
 
     def read(self, table: str) -> Iterator[Record]:
+        """A page leaves out its large records, which are then fetched one by one."""
+        columns, large = COLUMNS[table], _LARGE_COLUMNS[table]
+        is_large = f"octet_length({large}) > {_MAX_PAGED_BYTES}"
+        paged = columns.replace(large, f"CASE WHEN NOT {is_large} THEN {large} END")
+        query = f"SELECT {paged}, CASE WHEN {is_large} THEN ctid END FROM turnkeep.{table} ORDER BY 1, 2"
+        whole = f"SELECT {columns} FROM turnkeep.{table} WHERE ctid = %s"
+
         # Without this, a read error during a copy would be reported under the target's name.
         with self._server.explained(), self._connection.cursor(name=table) as cursor:
             cursor.itersize = _PAGE_RECORDS
-            yield from cursor.execute(f"SELECT {COLUMNS[table]} FROM turnkeep.{table} ORDER BY 1, 2")
+            for *record, place in cursor.execute(query):
+                yield self._connection.execute(whole, (place,)).fetchall()[0] if place else tuple(record)
 
     def write(self, table: str, records: Iterable[Record]) -> None:
         columns = COLUMNS[table]
@@ -36,9 +48,22 @@ class PostgresTables:
             columns += ", terms"
             records = ((*start, kind, body, schema.row_terms(kind, body)) for *start, kind, body in records)
 
-        with self._connection.cursor().copy(f"COPY turnkeep.{table} ({columns}) FROM STDIN") as copy:
+        # libpq buffers without bound what the server has not yet taken. The end of a COPY waits for it.
+        remaining = iter(records)
+        while self._copy_some(f"COPY turnkeep.{table} ({columns}) FROM STDIN", remaining):
+            pass
+
+    def _copy_some(self, statement: str, records: Iterator[Record]) -> bool:
+        """Returns whether records may be left."""
+        characters = 0
+        with self._connection.cursor().copy(statement) as copy:
             for record in records:
                 copy.write_row(record)
+                characters += sum(len(value) for value in record if isinstance(value, str))
+                if characters >= _COPIED_AT_ONCE_CHARACTERS:
+                    return True
+
+        return False
 
     def damage(self) -> list[str]:
         """The server checks pages as it reads them. A deeper check needs an administrator's rights."""

@@ -7,9 +7,11 @@ from typing import Any
 
 from attrs import define, frozen
 
-from turnkeep.storage.contract import ANSWER_SECONDS, Claim, Commit, StoreError
+from turnkeep.storage.contract import ANSWER_SECONDS, Claim, Commit, StoreError, Topic
+from turnkeep.storage.formats import FORMAT_VERSION
 from turnkeep.storage.keys import decode, encode
 from turnkeep.storage.refusals import is_repeat, never_claimed
+from turnkeep.storage.sqlite import marks
 from turnkeep.storage.sqlite.schema import MAX_SEQ, position
 from turnkeep.storage.sqlite.statements import execute_rows, transaction
 from turnkeep.storage.words import SEARCHABLE_KIND
@@ -32,7 +34,12 @@ class PostRequest:
     body: str
 
 
-Change = ClaimRequest | Commit | PostRequest | ReleaseRequest
+@frozen
+class ProbeRequest:
+    key: str
+
+
+Change = ClaimRequest | Commit | PostRequest | ProbeRequest | ReleaseRequest
 
 
 @define
@@ -43,6 +50,8 @@ class Owned:
     epoch: int
     revision: int
     wake_at: float | None
+    entered: tuple[float, Topic] | None = None
+    """Its time and topics in the directory, once a commit of this owner has put them there."""
 
 
 _CLAIM = """
@@ -57,6 +66,10 @@ _SAVE = """
 _SET_WAKE = """
     INSERT INTO sessions (id, key, wake_at) VALUES {rows} ON CONFLICT (id)
     DO UPDATE SET wake_at = excluded.wake_at
+"""
+_ENTER = """
+    INSERT INTO directory VALUES {rows} ON CONFLICT (session)
+    DO UPDATE SET at = excluded.at, topics = excluded.topics
 """
 _ERASE = """
     INSERT INTO erasing
@@ -85,8 +98,12 @@ def apply(
     claims = [(encode(change.key),) for change in changes if isinstance(change, ClaimRequest)]
     posts = [change for change in changes if isinstance(change, PostRequest)]
     claimed = []
-    if commits or claims or posts:
+    is_probed = any(isinstance(change, ProbeRequest) for change in changes)
+    if commits or claims or posts or is_probed:
         with transaction(connection):
+            if is_probed:
+                # This writes the file's first page, though the number stays the same.
+                connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             _write_commits(connection, commits)
             claimed = execute_rows(connection, _CLAIM, claims)
             results.update((post.key, _write_post(connection, post)) for post in posts)
@@ -94,6 +111,7 @@ def apply(
     for session, commit in commits:
         session.revision = commit.revision
         session.wake_at = commit.wake_at
+        session.entered = (commit.at, commit.topics) if commit.listed else None
     for key, number, epoch, revision, wake_at, state, has_mail in claimed:
         owned[decode(key)] = Owned(number, epoch, revision, wake_at)
         results[decode(key)] = Claim(epoch, revision, state, bool(has_mail))
@@ -119,26 +137,31 @@ def _is_repeat(commit: Commit, session: Owned | None) -> bool:
 
 
 def _write_commits(connection: sqlite3.Connection, commits: Sequence[tuple[Owned, Commit]]) -> None:
-    states, wakes, rows, unindexed, marks = [], [], [], [], []
+    states, wakes, rows, unindexed, stamped, entered = [], [], [], [], [], []
     for session, commit in commits:
         origin = position(session.id, 0)
         states.append((session.id, b"", commit.revision, int(commit.listed), commit.state))
         rows += [(origin + row.seq, row.generation, row.at, row.kind, row.body) for row in commit.rows]
-        marks += [(session.id, encode(name), commit.at, value) for name, value in commit.marks.items()]
+        stamped += [
+            (session.id, encode(name), commit.at, text) for name, text in commit.marks.items() if text
+        ]
 
         # Setting an indexed column writes a page of its index, even if the value is the same.
         if commit.wake_at != session.wake_at:
             wakes.append((session.id, b"", commit.wake_at))
+        if commit.listed and session.entered != (commit.at, commit.topics):
+            entered.append((session.id, encode(commit.key), commit.at, int(commit.topics)))
         if any(row.kind == SEARCHABLE_KIND for row in commit.rows):
             unindexed.append((session.id, origin + commit.rows[0].seq))
 
     execute_rows(connection, _SAVE, states)
     execute_rows(connection, _SET_WAKE, wakes)
+    execute_rows(connection, _ENTER, entered)
     execute_rows(connection, "INSERT INTO log VALUES {rows}", rows)
     execute_rows(connection, "INSERT OR IGNORE INTO unindexed VALUES {rows}", unindexed)
     for session, commit in commits:
         _write_rare_parts(connection, session.id, commit)
-    execute_rows(connection, "INSERT OR REPLACE INTO marks VALUES {rows}", marks)
+    marks.write(connection, stamped)
 
 
 def _write_rare_parts(connection: sqlite3.Connection, session: int, commit: Commit) -> None:
@@ -148,6 +171,14 @@ def _write_rare_parts(connection: sqlite3.Connection, session: int, commit: Comm
 
     if commit.forget_before is not None:
         connection.execute("DELETE FROM marks WHERE session = ? AND at <= ?", (session, commit.forget_before))
+
+    if removed := [(session, encode(name)) for name, value in commit.marks.items() if not value]:
+        connection.executemany("DELETE FROM marks WHERE session = ? AND name = ?", removed)
+
+    if not commit.listed:
+        connection.execute("DELETE FROM directory WHERE session = ?", (session,))
+        # An answer may quote the session, and no other gateway can be waiting for it.
+        connection.execute("DELETE FROM inbox WHERE session = ? AND answer IS NOT NULL", (session,))
 
     if commit.answers:
         now = time.time()

@@ -4,6 +4,7 @@ import errno
 import os
 import sqlite3
 import stat
+import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -19,6 +20,8 @@ BUSY_SECONDS = 5.0
 """How long to wait for another program that has the file locked."""
 
 KEPT_WAL_BYTES = 8 * 2**20
+
+PROBE_BYTES = 2**16
 
 _SMALLEST_DATABASE_BYTES = 512
 _PASSING = (
@@ -64,6 +67,12 @@ def require_store(path: str) -> None:
     with explained(path):
         if not holds_store(path):
             raise no_store_yet(path)
+
+
+def require_room(path: str) -> None:
+    """A write alone proves too little: on a full disk it can still reuse a part of the WAL."""
+    with explained(path), tempfile.TemporaryFile(dir=os.path.dirname(path)) as file:
+        file.write(bytes(PROBE_BYTES))
 
 
 def holds_store(path: str) -> bool:

@@ -82,10 +82,13 @@ def _find_unindexed(
 
 def catch_up(connection: sqlite3.Connection) -> str | None:
     """Do one batch of the most urgent work that commits left, and name its table. None if there was none."""
-    for table, work in (("erasing", _remove_erased), ("unindexed", _index_messages), ("purging", _purge)):
+    for table, work in (("erasing", _remove_erased), ("purging", _purge), ("unindexed", _index_messages)):
         if connection.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchall():
             with transaction(connection):
                 work(connection)
+                if table == "purging":
+                    # A long merge must not leave searches ever more to read through.
+                    _index_messages(connection)
             return table
 
     return None
@@ -117,18 +120,25 @@ def _remove_erased(connection: sqlite3.Connection) -> None:
     execute_rows(connection, "DELETE FROM log WHERE position IN (VALUES {rows})", [row[:1] for row in batch])
     connection.execute("DELETE FROM erasing WHERE through <= ?", (batch[-1][0],))
     if entries:
-        connection.execute("INSERT OR REPLACE INTO purging VALUES (1, FALSE)")
+        connection.execute("INSERT OR IGNORE INTO purging VALUES (2, FALSE)")
 
 
 def _purge(connection: sqlite3.Connection) -> None:
-    """FTS5 keeps a deleted term until all segments are merged. A negative page count starts that merge."""
-    [(has_begun,)] = connection.execute("SELECT has_begun FROM purging")
+    """FTS5 keeps a deleted term until all segments are merged. A negative page count starts that merge.
+
+    Row 1 of `purging` is the merge under way, and row 2 asks for another. To start over at each erasure
+    would never finish on a busy store.
+    """
+    [(has_begun,)] = connection.execute("SELECT has_begun FROM purging ORDER BY one LIMIT 1")
+    if not has_begun:
+        connection.execute("DELETE FROM purging")
+        connection.execute("INSERT INTO purging VALUES (1, TRUE)")
+
     changes_before = connection.total_changes
     pages = BATCH_PAGES if has_begun else -BATCH_PAGES
     connection.execute("INSERT INTO search (search, rank) VALUES ('merge', ?)", (pages,))
-
-    is_merged = connection.total_changes - changes_before < 2
-    connection.execute("DELETE FROM purging" if is_merged else "UPDATE purging SET has_begun = TRUE")
+    if connection.total_changes - changes_before < 2:
+        connection.execute("DELETE FROM purging WHERE one = 1")
 
 
 def _take_batch(connection: sqlite3.Connection, query: str) -> list[tuple[int, Any]]:

@@ -9,15 +9,15 @@ from typing import Any, cast
 
 import trio
 
-from turnkeep.storage.abilities import Page, take_page
+from turnkeep.storage.abilities import PROBE_KEY, Page, take_page
 from turnkeep.storage.contract import Claim, Commit, Row, Snapshot
+from turnkeep.storage.directory import MAX_SORTED_SESSIONS, Listed, Listing, as_query
 from turnkeep.storage.keys import decode, encode, key_range
 from turnkeep.storage.refusals import check_broadcast, opened_read_only
-from turnkeep.storage.sqlite import files, search
-from turnkeep.storage.sqlite.changes import ClaimRequest, PostRequest, ReleaseRequest
+from turnkeep.storage.sqlite import files, marks, search
+from turnkeep.storage.sqlite.changes import ClaimRequest, PostRequest, ProbeRequest, ReleaseRequest
 from turnkeep.storage.sqlite.readers import Readers
-from turnkeep.storage.sqlite.schema import MAX_SEQ, upgrade
-from turnkeep.storage.sqlite.statements import execute_rows, transaction
+from turnkeep.storage.sqlite.schema import MAX_SEQ, format_of, upgrade
 from turnkeep.storage.sqlite.writer import Writer
 from turnkeep.storage.words import query_terms
 
@@ -134,6 +134,9 @@ class SqliteStore:
         )
         return [Snapshot(decode(key), state) for key, state in found]
 
+    async def list_sessions(self, listing: Listing) -> Sequence[Listed] | None:
+        return await self._readers.run(lambda connection: _list(connection, listing))
+
     async def read(
         self,
         key: str,
@@ -183,10 +186,11 @@ class SqliteStore:
             found = await self._readers.look_up(
                 f"{_MARKS} ({', '.join('?' * len(wanted))})", (encode(key), *wanted)
             )
-        else:
-            found = await self._readers.run(lambda connection: _many_marks(connection, encode(key), wanted))
+            # An empty value stands for a large one, which a thread reads.
+            if all(value for _, value in found):
+                return {decode(name): value for name, value in found}
 
-        return {decode(name): value for name, value in found}
+        return await self._readers.run(lambda connection: marks.read(connection, encode(key), wanted))
 
     async def search(
         self, words: str, *, key: str | None = None, prefix: str = "", limit: int
@@ -199,6 +203,10 @@ class SqliteStore:
     ) -> Sequence[tuple[str, int]]:
         found = await self._find(search.BARE_HIT, words, key, prefix, limit)
         return [(decode(name), seq) for name, seq in found]
+
+    async def check_writable(self) -> None:
+        await self._require_writer().submit(ProbeRequest(PROBE_KEY))
+        await self._readers.run(lambda _: files.require_room(self._path))
 
     async def broadcast(self, payload: str) -> None:
         await trio.lowlevel.checkpoint()
@@ -222,11 +230,12 @@ class SqliteStore:
         return self._writer
 
 
-def _many_marks(connection: sqlite3.Connection, key: bytes, names: Sequence[bytes]) -> list[Any]:
-    query = """
-        SELECT name, value FROM (VALUES {rows}) AS wanted
-        CROSS JOIN sessions ON key = wanted.column1
-        CROSS JOIN marks ON session = id AND name = wanted.column2
-    """
-    with transaction(connection, "DEFERRED"):
-        return execute_rows(connection, query, [(key, name) for name in names])
+def _list(connection: sqlite3.Connection, listing: Listing) -> list[Listed] | None:
+    if format_of(connection) < 2:
+        return None
+
+    has_many = "SELECT 1 FROM sessions WHERE key >= ? AND key < ? LIMIT 1 OFFSET ?"
+    is_narrow = not connection.execute(has_many, (*key_range(listing.prefix), MAX_SORTED_SESSIONS)).fetchall()
+    template, values = as_query(listing, walk_keys=is_narrow)
+    query = template.format(schema="", **{name: f":{name}" for name in values})
+    return [Listed(decode(key), state, at) for key, state, at in connection.execute(query, values)]

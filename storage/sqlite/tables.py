@@ -4,9 +4,9 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 
-from turnkeep.storage.formats import FORMAT_VERSION
+from turnkeep.storage.formats import FORMAT_VERSION, read_sql
 from turnkeep.storage.refusals import not_empty
-from turnkeep.storage.sqlite import files, search
+from turnkeep.storage.sqlite import files, marks, search
 from turnkeep.storage.sqlite.lock import gateway_lock
 from turnkeep.storage.sqlite.schema import MAX_SEQ, format_of, upgrade
 from turnkeep.storage.sqlite.statements import transaction
@@ -19,13 +19,15 @@ _READ = {
         WHERE position > coalesce((SELECT through FROM erasing WHERE session = position >> 32), 0)
         ORDER BY position
     """,
-    "marks": f"SELECT {COLUMNS['marks']} FROM marks ORDER BY session, name",
+    "marks": "SELECT session, name, at, {value} FROM marks ORDER BY session, name",
+    "directory": f"SELECT {COLUMNS['directory']} FROM directory ORDER BY session",
     "inbox": f"SELECT {COLUMNS['inbox']} FROM inbox ORDER BY session, number",
 }
 _WRITE = {
     "sessions": f"INSERT INTO sessions ({COLUMNS['sessions']}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
     "log": "INSERT INTO log VALUES ((? << 32) + ?, ?, ?, ?, ?)",
     "marks": "INSERT INTO marks VALUES (?, ?, ?, ?)",
+    "directory": "INSERT INTO directory VALUES (?, ?, ?, ?)",
     "inbox": "INSERT INTO inbox VALUES (?, ?, ?, ?, ?)",
 }
 
@@ -39,10 +41,16 @@ class SqliteTables:
     def read(self, table: str) -> Iterator[Record]:
         # Without this, a read error during a copy would be reported under the target's name.
         with files.explained(self._path):
-            yield from iter(self._connection.execute(_READ[table]).fetchone, None)
+            query = _READ[table].format(value=marks.value_column(self._connection))
+            for record in iter(self._connection.execute(query).fetchone, None):
+                yield (*record[:3], marks.as_text(record[3])) if table == "marks" else record
 
     def write(self, table: str, records: Iterable[Record]) -> None:
-        self._connection.executemany(_WRITE[table], records)
+        if table == "marks" and self.format > 1:
+            for record in records:
+                marks.write(self._connection, [record])
+        else:
+            self._connection.executemany(_WRITE[table], records)
 
     def damage(self) -> list[str]:
         with files.explained(self._path):
@@ -82,6 +90,8 @@ def _filling(path: str, version: int) -> Iterator[sqlite3.Connection]:
             connection.execute("DELETE FROM sessions")
             yield connection
             connection.execute("INSERT INTO unindexed SELECT id, id << 32 FROM sessions")
+            if version > 1:
+                connection.execute(read_sql("sqlite/directory.sql"))
 
         while search.catch_up(connection):
             pass

@@ -1,12 +1,8 @@
 """The one thread that writes. Whatever arrives during an fsync shares the next one."""
 
-import logging
-import os
 import sqlite3
 import threading
-import time
 from collections import deque
-from collections.abc import Iterable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -16,30 +12,13 @@ from attrs import define
 
 from turnkeep.storage.contract import Commit, OutcomeUnknown
 from turnkeep.storage.refusals import already_closed
-from turnkeep.storage.sqlite import search
 from turnkeep.storage.sqlite.changes import Change, Owned, apply
-from turnkeep.storage.sqlite.files import BUSY_SECONDS, explain
+from turnkeep.storage.sqlite.files import explain
+from turnkeep.storage.sqlite.upkeep import Upkeep
 
-logger = logging.getLogger("turnkeep.storage")
-
+# A group closes at either size, which bounds its memory and how long its first write waits.
 MAX_GROUP_ROWS = 2_048
-"""A group closes at this size, which bounds how long its first write waits."""
-
-QUIET_SECONDS = 0.25
-"""The search index is updated after this long without a write."""
-
-MAX_BACKLOG_ROWS = 2_000
-"""Past this many rows it is updated under load too, since a search reads through all that the index lacks."""
-
-SHARE_UNDER_LOAD = 0.1
-"""The most of the writer's time that upkeep takes while commits keep coming."""
-
-MAX_WAL_BYTES = 64 * 2**20
-RETRY_SECONDS = 5.0
-CLOSING_SECONDS = 2.0
-
-_WAL_CHECK_SECONDS = 1.0
-_READER_WAIT_MILLISECONDS = 100
+MAX_GROUP_CHARACTERS = 4_000_000
 
 
 @define
@@ -117,11 +96,16 @@ class Writer:
     def _next_group(self) -> list[_Write]:
         """The oldest writes, at most one for each session: a second depends on the first one's outcome."""
         group: dict[str, _Write] = {}
-        rows = 0
-        while self._waiting and rows < MAX_GROUP_ROWS and self._waiting[0].change.key not in group:
+        rows = characters = 0
+        while self._waiting and self._waiting[0].change.key not in group:
             write = self._waiting.popleft()
             group[write.change.key] = write
-            rows += 1 + (len(write.change.rows) if isinstance(write.change, Commit) else 0)
+            rows += 1
+            if isinstance(write.change, Commit):
+                rows += len(write.change.rows)
+                characters += write.change.characters()
+            if rows >= MAX_GROUP_ROWS or characters >= MAX_GROUP_CHARACTERS:
+                break
 
         return list(group.values())
 
@@ -144,70 +128,6 @@ class Writer:
             else:
                 # One faulty or huge commit must not fail its neighbours.
                 self._apply([write])
-
-
-class Upkeep:
-    """What the writer does between groups: it updates the search index, and keeps the WAL short."""
-
-    def __init__(self, connection: sqlite3.Connection, path: str) -> None:
-        self._connection = connection
-        self._path = path
-        self._backlog = 0
-        self._is_erasing = False
-        self._next_wal_check = 0.0
-        self._next_attempt = 0.0
-        self.wait: float | None = QUIET_SECONDS
-        """How long the writer may wait for a write before it calls `step`. None is for ever."""
-
-    def after_group(self, changes: Iterable[Change]) -> None:
-        for change in changes:
-            if isinstance(change, Commit):
-                self._backlog += len(change.rows)
-                self._is_erasing |= change.erase_through > 0
-
-        now = time.monotonic()
-        # Erased text must not wait for a quiet moment.
-        if (self._is_erasing or self._backlog > MAX_BACKLOG_ROWS) and now >= self._next_attempt:
-            self.step()
-        self.wait = QUIET_SECONDS
-
-        if now >= self._next_wal_check:
-            self._next_wal_check = now + _WAL_CHECK_SECONDS
-            self._bound_wal()
-
-    def step(self) -> None:
-        start = time.monotonic()
-        try:
-            work = search.catch_up(self._connection)
-        except Exception as error:  # Nothing here may end the thread that every commit needs.
-            logger.warning("The search index of %s is behind, and will be tried again: %s", self._path, error)
-            self._next_attempt = time.monotonic() + RETRY_SECONDS
-            self.wait = RETRY_SECONDS
-            return
-
-        if work != "erasing":
-            self._is_erasing = False
-            self._backlog = max(0, self._backlog - search.BATCH_ROWS) if work == "unindexed" else 0
-
-        self._next_attempt = start + (time.monotonic() - start) / SHARE_UNDER_LOAD
-        self.wait = 0 if work else None
-
-    def finish(self) -> None:
-        """Catch up for a moment. The next start does the rest."""
-        deadline = time.monotonic() + CLOSING_SECONDS
-        with suppress(sqlite3.Error):
-            while time.monotonic() < deadline and search.catch_up(self._connection):
-                pass
-
-    def _bound_wal(self) -> None:
-        """SQLite restarts the WAL only at a moment with no reader, and overlapping readers leave none."""
-        with suppress(OSError, sqlite3.Error):
-            if os.path.getsize(f"{self._path}-wal") > MAX_WAL_BYTES:
-                self._connection.execute(f"PRAGMA busy_timeout = {_READER_WAIT_MILLISECONDS}")
-                try:
-                    self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-                finally:
-                    self._connection.execute(f"PRAGMA busy_timeout = {int(BUSY_SECONDS * 1000)}")
 
 
 def _wake(group: list[_Write]) -> None:

@@ -1,9 +1,12 @@
+import json
 import tracemalloc
 
 import pytest
 
-from turnkeep.storage.abilities import read_within, search_within
+from turnkeep.storage.abilities import check_writable, list_sessions, read_within, search_within
 from turnkeep.storage.conformance import message, own
+from turnkeep.storage.contract import StoreError, Topic
+from turnkeep.storage.directory import Listing
 from turnkeep.storage.locations import open_store
 
 
@@ -68,3 +71,73 @@ async def test_bodies_that_are_not_asked_for_are_not_loaded(store):
     assert list(hits) == [("other", 1), *(("chat", seq) for seq in range(10, 0, -1))]
     assert list(await search_within(store, "hello", key="chat", limit=1)) == [("chat", 10)]
     assert peak < 8_000_000
+
+
+async def describe(snapshot):
+    at, topics = json.loads(snapshot.state)
+    return at, Topic(topics)
+
+
+async def enter(owner, at, topics=0, **more):
+    await owner.commit(at=at, topics=Topic(topics), state=json.dumps([at, topics]), **more)
+
+
+@pytest.mark.parametrize("sorted_sessions", [0, 5_000])
+async def test_sessions_are_listed_by_topic_and_by_time(store, sorted_sessions, monkeypatch):
+    for database in ("sqlite", "postgres"):
+        monkeypatch.setattr(f"turnkeep.storage.{database}.store.MAX_SORTED_SESSIONS", sorted_sessions)
+    owners = {key: await own(store, key) for key in ("a:1", "a:2", "a:\0", "b", "gone", "lease")}
+    await enter(owners["a:1"], 1.5, Topic.TURNS)
+    await enter(owners["a:1"], 3.1, Topic.JOBS | Topic.PAUSED)
+    await enter(owners["a:2"], 2.0, Topic.TURNS | Topic.JOBS)
+    await enter(owners["a:\0"], 2.0)
+    await enter(owners["b"], 2.5, Topic.TURNS)
+    await enter(owners["gone"], 9.0, Topic.TURNS)
+    await enter(owners["gone"], 9.0, Topic.TURNS, listed=False)
+
+    async def keys(**wanted):
+        found, cursor = [], {}
+        while page := await list_sessions(store, Listing(limit=1, **wanted, **cursor), describe):
+            found += page
+            cursor = {"after": page[0].key, "after_at": page[0].at}
+
+        assert found == list(await list_sessions(store, Listing(limit=9, **wanted), describe))
+        assert all(json.loads(each.state)[0] == each.at for each in found)
+        return [each.key for each in found]
+
+    assert await keys() == ["a:\0", "a:1", "a:2", "b"]
+    assert await keys(recent=True) == ["a:1", "b", "a:2", "a:\0"]
+    assert await keys(recent=True, prefix="a:") == ["a:1", "a:2", "a:\0"]
+    assert await keys(topics=Topic.TURNS) == ["a:2", "b"]
+    assert await keys(topics=Topic.TURNS | Topic.JOBS, prefix="a") == ["a:1", "a:2"]
+    assert await keys(topics=Topic.TURNS | Topic.PAUSED, recent=True) == ["a:1", "b", "a:2"]
+    assert await keys(topics=Topic.APPROVALS) == []
+
+    await enter(owners["gone"], 9.0)
+    assert (await keys(recent=True))[0] == "gone"
+
+
+async def test_marks_of_any_size_are_replaced_removed_and_forgotten(store):
+    owner = await own(store)
+    names = ["mark", *map(str, range(40))]
+    for value in ("1", "$$ ' \\ %s {}" * 100, "2", "x" * 300_000, "y" * 9_000_000, "", "z" * 1_000):
+        await owner.commit(marks={"mark": value})
+        for asked in (names[:1], names):
+            assert await store.marks("chat", asked) == ({"mark": value} if value else {})
+
+    await owner.commit(forget_before=1.0)
+    assert await store.marks("chat", names) == {}
+
+
+async def test_a_check_for_writing_changes_no_session(store):
+    await check_writable(store)
+    await check_writable(store)
+    assert not await store.sessions(limit=9)
+    assert not await store.due(9)
+
+
+@pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
+async def test_a_handle_that_only_reads_is_not_writable(store, location):
+    async with open_store(location, read_only=True) as reader:
+        with pytest.raises(StoreError, match="read-only"):
+            await check_writable(reader)

@@ -5,8 +5,9 @@ import pytest
 import trio
 
 from turnkeep.storage.conformance import ODD_TEXTS, message, own
-from turnkeep.storage.contract import StoreBusy, StoreError
+from turnkeep.storage.contract import StoreBusy, StoreError, Topic
 from turnkeep.storage.copies import Copied, backup, migrate
+from turnkeep.storage.directory import Listed, Listing
 from turnkeep.storage.integrity import check_integrity
 from turnkeep.storage.locations import open_store
 from turnkeep.storage.sqlite.tables import SqliteTables
@@ -156,3 +157,15 @@ async def test_a_damaged_page_is_reported_and_never_backed_up(tmp_path):
     assert check_integrity(tmp_path / "state.db")
     with pytest.raises(StoreError, match=r"state\.db is damaged"):
         backup(tmp_path / "state.db", tmp_path / "copy.db")
+
+
+async def test_a_copy_carries_large_values_and_topics_and_names_a_damaged_state(location, tmp_path):
+    large = f'"{"x" * 200_000}"'
+    async with open_store(location) as store:
+        await (await own(store, "cut")).commit(state='{"seq":')
+        await (await own(store)).commit(marks={"blob": large}, state=large, topics=Topic.JOBS, at=0.1)
+
+    assert backup(location, tmp_path / "copy.db").damaged == ("Session 'cut': its state is not JSON.",)
+    async with open_store(tmp_path / "copy.db") as copy:
+        assert await copy.marks("chat", ["blob"]) == {"blob": large}
+        assert await copy.list_sessions(Listing(limit=9, topics=Topic.JOBS)) == [Listed("chat", large, 0.1)]

@@ -130,14 +130,15 @@ async def test_a_silent_connection_is_replaced_while_the_lease_lasts(proxy):
 async def test_renewals_pass_commits_and_claims_that_are_stuck(postgres_url):
     async with open_store(postgres_url) as store, trio.open_nursery() as nursery:
         owner = await own(store)
+        await own(store, "other")
         with psycopg.connect(postgres_url) as blocker:
             blocker.execute("SELECT FROM turnkeep.sessions FOR UPDATE")
             nursery.start_soon(owner.commit)
-            for _ in range(4):
-                nursery.start_soon(store.post, "chat", "1")
+            nursery.start_soon(store.post, "chat", "1")
+            nursery.start_soon(store.claim, "other")
 
             async def all_are_stuck():
-                return blocker.execute("SELECT count(*) FROM pg_locks WHERE NOT granted").fetchone() == (5,)
+                return blocker.execute("SELECT count(*) FROM pg_locks WHERE NOT granted").fetchone() == (3,)
 
             await eventually(all_are_stuck)
             assert await store.renew({"chat": owner.epoch}) == []

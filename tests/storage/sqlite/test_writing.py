@@ -9,7 +9,7 @@ from turnkeep.storage.conformance import eventually, message, own
 from turnkeep.storage.contract import StoreUnavailable
 from turnkeep.storage.integrity import check_integrity
 from turnkeep.storage.locations import open_store
-from turnkeep.storage.sqlite import files, search, writer
+from turnkeep.storage.sqlite import files, search, upkeep
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ async def test_simultaneous_commits_share_a_transaction(path):
 
 async def test_the_wal_shrinks_once_a_slow_reader_has_left(path, monkeypatch):
     monkeypatch.setattr(files, "KEPT_WAL_BYTES", -1)
-    monkeypatch.setattr(writer, "MAX_WAL_BYTES", 2**20)
+    monkeypatch.setattr(upkeep, "MAX_WAL_BYTES", 2**20)
     async with open_store(path) as store:
         owner = await own(store)
         with closing(sqlite3.connect(path)) as reader:
@@ -119,8 +119,8 @@ async def test_erased_text_leaves_the_file(path, indexed):
 
 
 async def test_a_batch_of_indexing_does_no_more_work_in_a_long_log(tmp_path, monkeypatch):
-    monkeypatch.setattr(writer.Upkeep, "step", lambda self: None)
-    monkeypatch.setattr(writer, "CLOSING_SECONDS", 0)
+    monkeypatch.setattr(upkeep.Upkeep, "step", lambda self: None)
+    monkeypatch.setattr(upkeep, "CLOSING_SECONDS", 0)
 
     async def instructions(length):
         path = tmp_path / f"{length}.db"

@@ -1,0 +1,19 @@
+-- The listed sessions, by their last commit and by each flag of `Topic`.
+CREATE TABLE directory (session INTEGER PRIMARY KEY, key BLOB NOT NULL, at REAL NOT NULL, topics INTEGER NOT NULL);
+CREATE INDEX directory_recent ON directory (at, key);
+CREATE INDEX directory_1 ON directory (key) WHERE topics & 1 = 1;
+CREATE INDEX directory_2 ON directory (key) WHERE topics & 2 = 2;
+CREATE INDEX directory_4 ON directory (key) WHERE topics & 4 = 4;
+CREATE INDEX directory_8 ON directory (key) WHERE topics & 8 = 8;
+CREATE INDEX directory_16 ON directory (key) WHERE topics & 16 = 16;
+CREATE INDEX directory_32 ON directory (key) WHERE topics & 32 = 32;
+CREATE INDEX directory_64 ON directory (key) WHERE topics & 64 = 64;
+
+-- A search of `marks` loads every record that it compares. So a large value is here, and '' stands for it there.
+CREATE TABLE large_marks (session INTEGER NOT NULL, name BLOB NOT NULL, value BLOB NOT NULL, UNIQUE (session, name));
+CREATE TRIGGER large_mark_removed AFTER DELETE ON marks WHEN old.value = '' BEGIN
+    DELETE FROM large_marks WHERE session = old.session AND name = old.name;
+END;
+CREATE TRIGGER large_mark_replaced AFTER UPDATE OF value ON marks WHEN old.value = '' BEGIN
+    DELETE FROM large_marks WHERE session = old.session AND name = old.name;
+END;
