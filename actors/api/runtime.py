@@ -4,12 +4,16 @@ from contextlib import AbstractAsyncContextManager
 
 from attrs import frozen
 
+from turnkeep.actors.api import directory
 from turnkeep.actors.api.core import Core
 from turnkeep.actors.api.session import Session
 from turnkeep.actors.contracts import checks, limits
 from turnkeep.actors.contracts.messages import Message
+from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.session.blobs import weight_of
 from turnkeep.actors.session.status import SessionStatus, status_of
+from turnkeep.storage.contract import NO_TOPICS
+from turnkeep.storage.directory import Listing
 
 
 @frozen
@@ -29,14 +33,38 @@ class Runtime:
         return Session(self._core, key)
 
     async def sessions(
-        self, *, prefix: str = "", after: str | None = None, limit: int = 100, active: bool = False
+        self,
+        *,
+        prefix: str = "",
+        after: str | SessionStatus | None = None,
+        limit: int = 100,
+        active: bool = False,
+        order: directory.Order = "key",
+        attention: bool = False,
     ) -> list[SessionStatus]:
-        """A page of sessions in the order of their keys. `active` keeps those with work or a timer."""
+        """A page of sessions, in the order of their keys or with the most `recent` first.
+
+        `after` is the last status of the page before, or in the order of keys its key. `active` keeps those
+        with work or a timer. `attention` keeps those with an approval, or a reply that cannot be delivered.
+        """
         checks.count(limit, "The limit", limits.HISTORY_PAGE)
         checks.kind(prefix, "The prefix", str)
+        if order not in ("key", "recent"):
+            raise Refused(f"The order is {order!r:.100}. Use 'key' or 'recent'.")
+        if isinstance(after, SessionStatus):
+            after = directory.cursor_of(after, order)
         checks.kind(after, "`after`", str | None)
-        states = await self._core.journal.states(prefix=prefix, after=after, limit=limit, waking=active)
-        return [status_of(key, state) for key, state in states]
+
+        journal = self._core.journal
+        if order == "key" and not attention:
+            states = await journal.states(prefix=prefix, after=after, limit=limit, waking=active)
+            return [status_of(key, state) for key, state in states]
+        if active:
+            raise Refused("`active` works only in the order of keys, and without `attention`. Leave one out.")
+
+        topics = directory.ATTENTION if attention else NO_TOPICS
+        listing = Listing(limit=limit, prefix=prefix, topics=topics, recent=order == "recent", after=after)
+        return await directory.page(journal, listing)
 
     async def search(
         self, words: str, *, key: str | None = None, prefix: str = "", limit: int = 20

@@ -17,9 +17,11 @@ from turnkeep.actors.session.codec import Unreadable, as_written, decode_state, 
 from turnkeep.actors.session.erasure import generation_mark
 from turnkeep.actors.session.jobs import job_mark
 from turnkeep.actors.session.state import State
+from turnkeep.actors.session.status import topics
 from turnkeep.actors.session.turns import turn_mark
-from turnkeep.storage.abilities import read_within, search_within
-from turnkeep.storage.contract import Store
+from turnkeep.storage.abilities import list_sessions, read_within, search_within
+from turnkeep.storage.contract import Snapshot, Store, Topic
+from turnkeep.storage.directory import Listed, Listing
 
 PAGE = 100
 PAGE_BYTES = 1024 * 1024
@@ -58,6 +60,14 @@ class Journal:
     ) -> list[tuple[str, State]]:
         snapshots = await self._store.sessions(prefix=prefix, after=after, limit=limit, waking=waking)
         return [(snapshot.key, await self.read_state(snapshot.key, snapshot.state)) for snapshot in snapshots]
+
+    async def listed(self, listing: Listing) -> list[tuple[Listed, State]]:
+        found = await list_sessions(self._store, listing, self._describe)
+        return [(each, await self.read_state(each.key, each.state)) for each in found]
+
+    async def _describe(self, snapshot: Snapshot) -> tuple[float, Topic]:
+        state = await self.read_state(snapshot.key, snapshot.state)
+        return state.updated, topics(state)
 
     async def entry(self, key: str, seq: int, *, whole: bool = True) -> Entry | None:
         """Without `whole`, here and below, whatever is large is a stub."""

@@ -25,8 +25,10 @@ from turnkeep.actors.session.compaction import Summary
 from turnkeep.actors.session.draft import Facts
 from turnkeep.actors.session.parts import StateParts
 from turnkeep.actors.session.state import State
+from turnkeep.actors.session.status import topics
 from turnkeep.actors.session.step import overdue, step, wanted
 from turnkeep.actors.session.tool_loop import ToolLoop
+from turnkeep.storage.contract import Topic
 
 
 async def load_session(
@@ -61,6 +63,9 @@ class SessionBehaviour:
         if state.damage and self._damaged is not None:
             return self._damaged
         return self._parts.encode(state, writes)
+
+    def topics(self, state: State) -> Topic:
+        return topics(state)
 
     def wanted(self, state: State) -> Mapping[int, Effect]:
         return wanted(state)

@@ -1,7 +1,7 @@
 """The memory store, with faults, as one gateway sees it."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import trio
@@ -15,6 +15,7 @@ from turnkeep.actors.harness.script import Hold, act
 from turnkeep.actors.session.blobs import join, stubs_in
 from turnkeep.actors.session.codec import as_written
 from turnkeep.storage.contract import Claim, Commit, OutcomeUnknown, Store, StoreUnavailable
+from turnkeep.storage.directory import Listed, Listing
 from turnkeep.storage.memory import MemoryStore
 
 Moment = Literal["before", "after"]
@@ -113,6 +114,9 @@ class WatchedStore:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._memory, name)
+
+    async def list_sessions(self, listing: Listing) -> Sequence[Listed]:
+        return await self._memory.list_sessions(listing)
 
     async def claim(self, key: str) -> Claim | None:
         claim = await self._memory.claim(key)

@@ -69,6 +69,7 @@ class Batch(Generic[AnyState]):
             self.answers,
             writes.erase_through,
             writes.forget_before,
+            self.behaviour.topics(state),
         )
 
     def _keep(self, result: Step[AnyState]) -> None:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVa
 from attrs import Factory, define, frozen
 
 from turnkeep.actors.contracts.messages import Entry
-from turnkeep.storage.contract import Row
+from turnkeep.storage.contract import Row, Topic
 
 Answer = Mapping[str, object]
 AnyAnswer = TypeVar("AnyAnswer", bound=Answer, covariant=True)
@@ -162,6 +162,9 @@ class Behaviour(Protocol[AnyState]):
 
     def encode(self, state: AnyState, writes: Writes) -> str:
         """The state as it is to be committed. What it keeps apart is added to the marks of `writes`."""
+
+    def topics(self, state: AnyState) -> Topic:
+        """What the store lists it under."""
 
     def wanted(self, state: AnyState) -> Mapping[int, Effect]:
         """What should be running, by ticket."""

@@ -13,6 +13,7 @@ from turnkeep.actors.session.outbox import Undeliverable
 from turnkeep.actors.session.resets import ResetsState
 from turnkeep.actors.session.runs import Run
 from turnkeep.actors.session.schedules import Schedule
+from turnkeep.storage.contract import NO_TOPICS, Topic
 
 Activity = Literal["idle", "running", "waiting for approval", "summarising"]
 
@@ -86,6 +87,22 @@ def status_of(key: str, state: ResetsState) -> SessionStatus:
         deleted=state.deleted,
         damage=state.damage,
     )
+
+
+def topics(state: ResetsState) -> Topic:
+    """What the store lists the session under."""
+    found = NO_TOPICS
+    if state.open_turns():
+        found |= Topic.TURNS
+    if pending(state, ""):
+        found |= Topic.APPROVALS
+    if state.jobs:
+        found |= Topic.JOBS
+    if state.schedules:
+        found |= Topic.SCHEDULES
+    if state.undeliverable or any(delivery.problem for delivery in state.outbox):
+        found |= Topic.STUCK_REPLIES
+    return found
 
 
 def job_info(job: Job | JobEnded) -> JobInfo:

@@ -5,6 +5,8 @@ from argparse import Namespace
 
 from attrs import asdict
 
+from turnkeep.actors.api.core import core_of
+from turnkeep.actors.api.directory import sessions_with
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.contracts.approvals import Approval
 from turnkeep.actors.contracts.limits import HISTORY_PAGE
@@ -16,6 +18,7 @@ from turnkeep.channels.terminal.escapes import one_line
 from turnkeep.cli.discovery import find_announcement
 from turnkeep.cli.output import age, show_json, show_table, tell
 from turnkeep.config.schema import Config
+from turnkeep.storage.contract import Topic
 
 
 async def sessions(config: Config, arguments: Namespace) -> None:
@@ -43,7 +46,8 @@ async def sessions(config: Config, arguments: Namespace) -> None:
 
 async def turns(config: Config, arguments: Namespace) -> None:
     async with open_for_reading(config) as runtime:
-        found = [(each.key, turn) for each in await _chosen(runtime, arguments.key) for turn in each.turns]
+        statuses = await _chosen(runtime, arguments.key, Topic.TURNS)
+        found = [(each.key, turn) for each in statuses for turn in each.turns]
 
     if arguments.json:
         show_json([{"session_key": key, **asdict(turn)} for key, turn in found])
@@ -56,7 +60,8 @@ async def turns(config: Config, arguments: Namespace) -> None:
 
 async def jobs(config: Config, arguments: Namespace) -> None:
     async with open_for_reading(config) as runtime:
-        found = [(each.key, job) for each in await _chosen(runtime, arguments.key) for job in each.jobs]
+        statuses = await _chosen(runtime, arguments.key, Topic.JOBS)
+        found = [(each.key, job) for each in statuses for job in each.jobs]
         if arguments.key:
             found = [(arguments.key, job) for job in await runtime.session(arguments.key).jobs()]
 
@@ -88,13 +93,13 @@ async def approvals(config: Config, arguments: Namespace) -> None:
 
 async def pending(runtime: Runtime, key: str | None) -> list[Approval]:
     """Each once, though a subagent's approval is listed in its parent too."""
-    statuses = await _chosen(runtime, key)
+    statuses = await _chosen(runtime, key, Topic.APPROVALS)
     return list({each.id: each for status in statuses for each in status.approvals}.values())
 
 
-async def _statuses(runtime: Runtime, *, prefix: str = "", active: bool = False) -> list[SessionStatus]:
+async def _statuses(runtime: Runtime, *, prefix: str) -> list[SessionStatus]:
     found, after = [], None
-    while page := await runtime.sessions(prefix=prefix, after=after, limit=HISTORY_PAGE, active=active):
+    while page := await runtime.sessions(prefix=prefix, after=after, limit=HISTORY_PAGE):
         found += page
         after = page[-1].key
     return found
@@ -107,8 +112,10 @@ async def existing(runtime: Runtime, key: str) -> SessionStatus:
     return status
 
 
-async def _chosen(runtime: Runtime, key: str | None) -> list[SessionStatus]:
-    return await _statuses(runtime, active=True) if key is None else [await existing(runtime, key)]
+async def _chosen(runtime: Runtime, key: str | None, topic: Topic) -> list[SessionStatus]:
+    if key is None:
+        return [status async for status in sessions_with(core_of(runtime).journal, topic)]
+    return [await existing(runtime, key)]
 
 
 def _warn_if_stopped(config: Config, has_open_turns: bool) -> None:

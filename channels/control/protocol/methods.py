@@ -167,7 +167,7 @@ class SessionsUnsubscribe(Method[results.Done]):
 
 @frozen(kw_only=True)
 class SessionsList(Method[results.Sessions]):
-    """A page of sessions, in the order of their keys."""
+    """A page of sessions."""
 
     method = "sessions.list"
     prefix: str = ""
@@ -177,6 +177,8 @@ class SessionsList(Method[results.Sessions]):
     active: bool = False
     """Only those with work or a timer."""
     include_deleted: bool = False
+    order: Literal["key", "recent"] = "key"
+    """`recent` puts the last active first, and does not go with `active`."""
 
 
 @frozen(kw_only=True)

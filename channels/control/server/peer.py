@@ -6,6 +6,7 @@ import trio
 from attrs import Factory, frozen
 
 from turnkeep.actors.api.core import Core
+from turnkeep.actors.api.directory import Order, sessions_with
 from turnkeep.actors.api.runtime import Hit, Runtime
 from turnkeep.actors.api.session import Session
 from turnkeep.actors.session.status import SessionStatus
@@ -13,8 +14,7 @@ from turnkeep.channels.control.server import access
 from turnkeep.channels.control.server.outlet import Outlet
 from turnkeep.channels.control.server.subscriptions import Subscriptions
 from turnkeep.channels.control.settings import ControlSettings, Token
-
-SCANNED_AT_ONCE = 200
+from turnkeep.storage.contract import Topic
 
 
 @frozen(eq=False)
@@ -45,23 +45,24 @@ class Peer:
         access.check_key(self.token, key)
         return self._runtime.session(key)
 
-    async def page(self, prefix: str, after: str | None, limit: int, *, active: bool) -> list[SessionStatus]:
+    async def page(
+        self, prefix: str, after: str | None, limit: int, *, active: bool, order: Order
+    ) -> list[SessionStatus]:
         prefix = access.narrowed(self.token, prefix)
-        return await self._runtime.sessions(prefix=prefix, after=after, limit=limit, active=active)
+        return await self._runtime.sessions(
+            prefix=prefix, after=after, limit=limit, active=active, order=order
+        )
 
     async def search(self, words: str, key: str | None, prefix: str, limit: int) -> list[Hit]:
         key = None if key is None else self.session(key).key
         prefix = access.narrowed(self.token, prefix)
         return await self._runtime.search(words, key=key, prefix=prefix, limit=limit)
 
-    async def statuses(self, key: str | None) -> AsyncIterator[SessionStatus]:
-        """One session, or all that have work or a timer."""
+    async def statuses(self, key: str | None, topic: Topic) -> AsyncIterator[SessionStatus]:
+        """One session, or all that have the topic."""
         if key is not None:
             yield await self.session(key).status()
             return
 
-        after = None
-        while page := await self.page("", after, SCANNED_AT_ONCE, active=True):
-            after = page[-1].key
-            for status in page:
-                yield status
+        async for status in sessions_with(self.core.journal, topic, self.token.prefix):
+            yield status

@@ -162,6 +162,11 @@ async def test_the_list_of_sessions_comes_in_pages():
         assert [row["key"] for row in first["sessions"] + second["sessions"]] == ["a", "c", "d"]
         assert (first["hasMore"], second["hasMore"]) == (True, False)
 
+        first = await client.call("sessions.list", limit=2, order="recent")
+        await client.call("chat.inject", key="c", message="x")
+        second = await client.call("sessions.list", limit=2, order="recent", after=first["next"])
+        assert [row["key"] for row in first["sessions"] + second["sessions"]] == ["d", "c", "a"]
+
 
 async def test_a_large_attachment_is_stored_and_not_echoed():
     data = base64.b64encode(bytes(10 * 2**20)).decode()

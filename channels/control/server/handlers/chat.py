@@ -14,6 +14,7 @@ from turnkeep.channels.control.server import views
 from turnkeep.channels.control.server.peer import Peer
 from turnkeep.channels.control.server.subscriptions import Subscription
 from turnkeep.channels.control.server.timeline import read_timeline
+from turnkeep.storage.contract import Topic
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 CHECKED_AT_ONCE = 256 * 1024
@@ -73,7 +74,7 @@ def settled(turn_id: str, outcome: Outcome) -> results.Settled:
 
 
 async def list_turns(peer: Peer, request: methods.TurnsList) -> results.Turns:
-    statuses = peer.statuses(request.key)
+    statuses = peer.statuses(request.key, Topic.TURNS)
     return results.Turns(turns=[turn async for status in statuses for turn in views.open_turns(status)])
 
 

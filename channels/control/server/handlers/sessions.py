@@ -6,9 +6,11 @@ import os
 import trio
 from attrs import asdict
 
+from turnkeep.actors.api.directory import cursor_of
 from turnkeep.actors.contracts import checks
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.session.draft import derive_id
+from turnkeep.actors.session.status import SessionStatus
 from turnkeep.channels.control.protocol import events, methods, records, results
 from turnkeep.channels.control.server import views
 from turnkeep.channels.control.server.handlers.chat import settled
@@ -43,20 +45,22 @@ async def unsubscribe(peer: Peer, request: methods.SessionsUnsubscribe) -> resul
 
 async def list_sessions(peer: Peer, request: methods.SessionsList) -> results.Sessions:
     limit = page_size(request.limit)
-    rows: list[records.SessionRow] = []
+    rows: list[SessionStatus] = []
     after = request.after
 
     while len(rows) <= limit:
         wanted = page_size(limit + 1 - len(rows))
-        page = await peer.page(request.prefix, after, wanted, active=request.active)
-        rows += [views.row(status) for status in page if request.include_deleted or not status.deleted]
+        page = await peer.page(request.prefix, after, wanted, active=request.active, order=request.order)
+        rows += [status for status in page if request.include_deleted or not status.deleted]
         if len(page) < wanted:
             break
-        after = page[-1].key
+        after = cursor_of(page[-1], request.order)
 
     has_more = len(rows) > limit
     return results.Sessions(
-        sessions=rows[:limit], has_more=has_more, next=rows[limit - 1].key if has_more else None
+        sessions=[views.row(status) for status in rows[:limit]],
+        has_more=has_more,
+        next=cursor_of(rows[limit - 1], request.order) if has_more else None,
     )
 
 

@@ -5,6 +5,7 @@ from turnkeep.channels.control.protocol import methods, records, results
 from turnkeep.channels.control.server import views
 from turnkeep.channels.control.server.handlers.sessions import DONE
 from turnkeep.channels.control.server.peer import Peer
+from turnkeep.storage.contract import Topic
 
 RESOLVED_REMEMBERED = 1_000
 
@@ -15,7 +16,8 @@ async def list_approvals(peer: Peer, request: methods.ApprovalsList) -> results.
 
 async def _pending(peer: Peer, key: str | None) -> list[records.Approval]:
     """A subagent's approval is its parents' too, and is listed once."""
-    found = [approval async for status in peer.statuses(key) for approval in views.approvals(status)]
+    statuses = peer.statuses(key, Topic.APPROVALS)
+    found = [approval async for status in statuses for approval in views.approvals(status)]
     return list(dict.fromkeys(found))
 
 
@@ -47,7 +49,8 @@ async def list_jobs(peer: Peer, request: methods.JobsList) -> results.Jobs:
     if request.key is not None:
         jobs = [views.job(request.key, job) for job in await peer.session(request.key).jobs()]
     else:
-        jobs = [views.job(status.key, job) async for status in peer.statuses(None) for job in status.jobs]
+        statuses = peer.statuses(None, Topic.JOBS)
+        jobs = [views.job(status.key, job) async for status in statuses for job in status.jobs]
     return results.Jobs(jobs=jobs)
 
 
@@ -75,7 +78,7 @@ async def add_schedule(peer: Peer, request: methods.SchedulesAdd) -> results.Add
 
 
 async def list_schedules(peer: Peer, request: methods.SchedulesList) -> results.Schedules:
-    statuses = peer.statuses(request.key)
+    statuses = peer.statuses(request.key, Topic.SCHEDULES)
     return results.Schedules(schedules=[one async for status in statuses for one in views.schedules(status)])
 
 
