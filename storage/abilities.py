@@ -82,7 +82,7 @@ async def search_within(
 async def list_sessions(
     store: Store, listing: Listing, describe: Callable[[Snapshot], Awaitable[tuple[float, Topic]]]
 ) -> Sequence[Listed]:
-    """A page of sessions. The default reads through them, and asks `describe` for each one's time and topics."""
+    """A page of sessions. The default reads them all, and asks `describe` for their times and topics."""
     if _has_directory(store) and (listed := await store.list_sessions(listing)) is not None:
         return listed
 

@@ -103,7 +103,7 @@ class Commit:
     """False hides a deleted session from `sessions`."""
     rows: Sequence[Row] = ()
     marks: Mapping[str, str] = field(factory=dict)
-    """Marks to add or replace. Each is stamped with `at`. The value "" removes one, or else is kept as it is."""
+    """Marks to add or replace. Each is stamped with `at`. A store may remove one whose value is ""."""
     answers: Mapping[int, str] = field(factory=dict)
     """Answers to the oldest unanswered posts, by number. The inbox cursor moves past them."""
     erase_through: int = 0

@@ -70,9 +70,9 @@ def as_query(listing: Listing, *, walk_keys: bool) -> tuple[str, dict[str, Any]]
     else:
         sources = ["{schema}directory WHERE"]
 
+    first = f"{scope} ORDER BY {first_order} LIMIT {{limit}}"
     pages = " UNION ".join(
-        f"SELECT * FROM (SELECT session, key, at FROM {source} {scope} ORDER BY {first_order} LIMIT {{limit}}) AS part"
-        for source in sources
+        f"SELECT * FROM (SELECT session, key, at FROM {each} {first}) AS part" for each in sources
     )
     query = f"""
         SELECT key, (SELECT state FROM {{schema}}sessions WHERE id = session), at

@@ -16,7 +16,8 @@ Read = tuple[str, Sequence[Any]]
 # The length of a stored value is known without reading it.
 _IF_SMALL = f"""
     WITH found AS MATERIALIZED ({{query}})
-    SELECT size, found.* FROM (SELECT sum(octet_length(content)) AS size, count(*) AS count FROM found) AS total
+    SELECT size, found.*
+    FROM (SELECT sum(octet_length(content)) AS size, count(*) AS count FROM found) AS total
     LEFT JOIN found ON coalesce(size, 0) <= {MAX_SMALL_BYTES} WHERE count > 0
 """
 

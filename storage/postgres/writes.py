@@ -19,7 +19,8 @@ _CLAIM = f"""
     LEFT JOIN turnkeep.claim(decode(key, 'hex'), %s, %s, {FORMAT_VERSION}) ON true ORDER BY ordinal
 """
 _RELEASE = """
-    SELECT turnkeep.release(decode(key, 'hex'), epoch) FROM unnest(%s::text[], %s::bigint[]) AS held (key, epoch)
+    SELECT turnkeep.release(decode(key, 'hex'), epoch)
+    FROM unnest(%s::text[], %s::bigint[]) AS held (key, epoch)
 """
 _POST = f"""
     SELECT (SELECT turnkeep.post(decode(post->>0, 'hex'), post->>1, {FORMAT_VERSION}))

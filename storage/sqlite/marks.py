@@ -21,9 +21,9 @@ _READ = """
     CROSS JOIN marks ON session = id AND name = wanted.column2
 """
 _WHOLE_VALUE = """
-    CASE WHEN value <> '' THEN value ELSE coalesce(
-        (SELECT value FROM large_marks AS large WHERE large.session = marks.session AND large.name = marks.name), ''
-    ) END
+    CASE WHEN value <> '' THEN value ELSE coalesce((
+        SELECT value FROM large_marks AS large WHERE large.session = marks.session AND large.name = marks.name
+    ), '') END
 """
 
 
