@@ -114,7 +114,11 @@ def explained(path: str) -> Iterator[None]:
 
 def explain(error: Exception, path: str) -> StoreError:
     if isinstance(error, OSError):
-        kind = StoreUnavailable if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE) else StoreError
+        kind = (
+            StoreUnavailable
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE)
+            else StoreError
+        )
         return kind(f"Cannot use the store {path}: {error.strerror}. Check the file and its folder.")
 
     code = getattr(error, "sqlite_errorcode", 0)

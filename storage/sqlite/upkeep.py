@@ -27,6 +27,10 @@ MAX_WAL_BYTES = 64 * 2**20
 WAL_SECONDS = 2.0
 """How often the WAL is emptied while it is too long, or may hold erased text."""
 
+MAX_REBUILT_BYTES = 32 * 2**20
+REBUILD_SECONDS = 60.0
+"""A file up to that size is rebuilt after an erasure, at most this often. Commits wait meanwhile."""
+
 RETRY_SECONDS = 5.0
 CLOSING_SECONDS = 2.0
 
@@ -41,6 +45,8 @@ class Upkeep:
         # The last gateway may have died in the middle of an erasure.
         self._is_erasing = True
         self._wal_has_erased = True
+        self._needs_rebuild = False
+        self._next_rebuild = 0.0
         self._next_wal_check = time.monotonic() + WAL_SECONDS
         self._next_attempt = time.monotonic() + QUIET_SECONDS
         self.wait: float | None = QUIET_SECONDS
@@ -52,6 +58,7 @@ class Upkeep:
                 self._backlog += len(change.rows)
                 self._is_erasing |= change.erase_through > 0
                 self._wal_has_erased |= _erases(change)
+                self._needs_rebuild |= change.erase_through > 0 or change.forget_before is not None
 
         # Erased text must not wait for a quiet moment.
         if (self._is_erasing or self._backlog > MAX_BACKLOG_ROWS) and time.monotonic() >= self._next_attempt:
@@ -73,12 +80,13 @@ class Upkeep:
 
         self._is_erasing = work in ("erasing", "purging")
         self._wal_has_erased |= self._is_erasing
+        self._needs_rebuild |= self._is_erasing
         if not self._is_erasing:
             self._backlog = max(0, self._backlog - search.BATCH_ROWS) if work else 0
 
         self._next_attempt = start + (time.monotonic() - start) / SHARE_UNDER_LOAD
         self._check_wal()
-        self.wait = 0 if work else WAL_SECONDS if self._wal_has_erased else None
+        self.wait = 0 if work else WAL_SECONDS if self._wal_has_erased or self._needs_rebuild else None
 
     def finish(self) -> None:
         """Catch up for a moment. The next start does the rest."""
@@ -86,6 +94,19 @@ class Upkeep:
         with suppress(sqlite3.Error):
             while time.monotonic() < deadline and search.catch_up(self._connection):
                 pass
+            if self._needs_rebuild:
+                self._rebuild()
+
+    def _rebuild(self) -> None:
+        """Moving a row between pages can leave a copy in unused space, which `secure_delete` never clears."""
+        self._next_rebuild = time.monotonic() + REBUILD_SECONDS
+        [(size,)] = self._connection.execute(
+            "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        )
+        if size <= MAX_REBUILT_BYTES:
+            self._connection.execute("VACUUM")
+            self._wal_has_erased = True
+        self._needs_rebuild = False
 
     def _check_wal(self) -> None:
         """SQLite never clears old pages from the WAL, and restarts it only at a moment with no reader."""
@@ -93,6 +114,10 @@ class Upkeep:
             return
 
         self._next_wal_check = time.monotonic() + WAL_SECONDS
+        if self._needs_rebuild and time.monotonic() >= self._next_rebuild:
+            with suppress(sqlite3.Error):
+                self._rebuild()
+
         with suppress(OSError, sqlite3.Error):
             if self._wal_has_erased or os.path.getsize(f"{self._path}-wal") > MAX_WAL_BYTES:
                 self._connection.execute(f"PRAGMA busy_timeout = {_READER_WAIT_MILLISECONDS}")

@@ -1,5 +1,6 @@
 import json
 import random
+from functools import partial
 
 import pytest
 import trio
@@ -12,6 +13,7 @@ from turnkeep.storage.sqlite import upkeep
 @pytest.mark.parametrize("is_busy", [False, True])
 async def test_a_deleted_sessions_text_leaves_every_file_of_a_running_store(tmp_path, monkeypatch, is_busy):
     monkeypatch.setattr(upkeep, "WAL_SECONDS", 0.05)
+    monkeypatch.setattr(upkeep, "MAX_REBUILT_BYTES", 0)
     monkeypatch.setattr(upkeep, "MAX_BACKLOG_ROWS", 0)
     chance = random.Random(1)
 
@@ -44,3 +46,27 @@ async def test_a_deleted_sessions_text_leaves_every_file_of_a_running_store(tmp_
         await deleted.commit(listed=False, erase_through=60, marks={f"mark{n}": "" for n in range(30)})
         await eventually(is_gone)
         nursery.cancel_scope.cancel()
+
+
+async def test_copies_that_page_splits_left_behind_go_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(upkeep, "WAL_SECONDS", 0.05)
+    monkeypatch.setattr(upkeep, "REBUILD_SECONDS", 0.05)
+    chance = random.Random(2)
+
+    async def is_gone():
+        return not any(b"anzibar" in file.read_bytes() for file in tmp_path.iterdir())
+
+    async with open_store(tmp_path / "state.db") as store:
+        owners = [await own(store, str(number)) for number in range(150)]
+        for seq in range(1, 26):
+            async with trio.open_nursery() as nursery:
+                for number, owner in enumerate(owners):
+                    text = ("harmless " if number % 3 else "zanzibar ") * chance.choice([1, 5, 20, 60, 90])
+                    marks = {str(chance.randrange(9)): text}
+                    nursery.start_soon(
+                        partial(owner.commit, rows=[message(seq, text)], state=text, marks=marks)
+                    )
+
+        for owner in owners[::3]:
+            await owner.commit(listed=False, erase_through=25, forget_before=1.0)
+        await eventually(is_gone)

@@ -37,6 +37,21 @@ async def index_is_current(path):
         return not connection.execute(work).fetchall()
 
 
+async def test_a_full_disk_is_noticed_without_a_commit(path):
+    async with open_store(path) as store:
+        with no_file_may_pass(1_000), pytest.raises(StoreUnavailable):
+            await store.check_writable()
+        await store.check_writable()
+
+
+async def test_large_marks_add_nothing_to_the_tree_of_small_ones(path):
+    async with open_store(path) as store:
+        await (await own(store)).commit(marks={"blob": "1" * 100_000, "small": "1"})
+
+    with closing(sqlite3.connect(path)) as connection:
+        assert connection.execute("SELECT sum(length(value)) FROM marks").fetchall() == [(1,)]
+
+
 async def test_a_full_disk_refuses_commits_until_there_is_room(path):
     large = message(2, "x" * 3_000_000)
     async with open_store(path) as store:
