@@ -37,4 +37,5 @@ def _report(copied: copies.Copied, arguments: Namespace, ending: str) -> None:
     if copied.damaged:
         lines = [f"Copied {amount}. The source is damaged, and so is the copy:", *copied.damaged]
         lines.append(f"Reset or delete each of these sessions. {ending}")
-    show_result(arguments.json, asdict(copied), "\n".join(lines))
+    fields = {name: value for name, value in asdict(copied).items() if name != "damaged" or value}
+    show_result(arguments.json, fields, "\n".join(lines))
