@@ -3,6 +3,7 @@
 import json
 import os
 
+from tests.formats.stores import execute
 from tests.support.gateway import Gateway
 from tests.support.postgres import postgres_server, postgres_url  # noqa: F401
 from tests.support.transcripts import numbered, transcript
@@ -78,6 +79,16 @@ def test_a_backup_taken_while_serving_is_a_store(running):
     assert running.json("history", "k", "--store", "backups/one.db") == running.json("history", "k")
     assert "already exists" in running.call("backup", "backups/one.db").stderr
     assert "in use" in running.run("migrate", "state.db", "new.db").stderr
+
+
+def test_a_backup_names_a_session_whose_state_is_cut_short(stopped):
+    stopped.json("send", "k", "hi")
+    execute(stopped.folder / "state.db", "UPDATE sessions SET state = substr(state, 1, 9)")
+
+    report = stopped.run("backup", "one.db").stdout
+    assert "Session 'k': its state is not JSON." in report
+    assert "verified" not in report
+    assert "Session 'k': its state is not JSON." in stopped.run("doctor").stdout
 
 
 def test_a_store_moves_to_postgres_serves_there_and_comes_back(stopped, fake, postgres_url):  # noqa: F811
