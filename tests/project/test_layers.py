@@ -105,11 +105,12 @@ def test_the_kernel_knows_nothing_of_chat():
 def test_the_rules_import_nothing_that_does_io_or_reads_a_clock():
     standard = {"collections", "contextlib", "datetime", "functools", "hashlib", "itertools", "json", "math"}
     pure = standard | {"re", "typing", "zlib", "attrs", "cattrs", "cronsim"}
+    records = {f"turnkeep.storage.contract.{name}" for name in ("Row", "Topic", "NO_TOPICS")}
     ours = ("turnkeep.actors.session.", "turnkeep.actors.contracts.", "turnkeep.actors.kernel.behaviour.")
     assert [
         (module, name)
         for module in modules_in("actors/session")
-        for name in names_imported_by(module) - {"turnkeep.storage.contract.Row"}
+        for name in names_imported_by(module) - records
         if name.partition(".")[0] not in pure and not name.startswith(ours)
     ] == []
 
