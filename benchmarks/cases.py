@@ -61,6 +61,7 @@ CASES = {
 PROGRAMS = {
     "commands": Program(has_targets=True),
     "importing": Program(("--messages", "17000", "51000")),
+    "overload": Program(("--scales", "1"), has_targets=True),
     "simulation": Program(("--rounds", "1")),
 }
 

@@ -1,0 +1,1 @@
+"""`overload`: what bursts, large things and repeated crashes cost."""
