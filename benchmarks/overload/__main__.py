@@ -48,17 +48,20 @@ def measure(case: Case, scale: float) -> Figures:
     figures: Figures = {}
     peak = 0.0
 
-    with tempfile.TemporaryDirectory(prefix="turnkeep-overload-") as folder:
-        with new_store(case, Path(folder)) as store:
-            for stage in case.stages:
-                figures |= run_stage(stage, store, folder, scale, cap_mb)
-                peak = max(peak, figures.pop("peak_mb"))
+    with (
+        tempfile.TemporaryDirectory(prefix="turnkeep-overload-") as folder,
+        new_store(case, Path(folder)) as store,
+    ):
+        for stage in case.stages:
+            figures |= run_stage(stage, store=store, folder=folder, scale=scale, cap_mb=cap_mb)
+            peak = max(peak, figures.pop("peak_mb"))
     return figures | {"peak_mb": peak}
 
 
-def run_stage(stage: str, *arguments: object) -> Figures:
-    command = [sys.executable, "-m", "benchmarks.overload.stage", stage, *map(str, arguments)]
-    finished = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+def run_stage(stage: str, **settings: object) -> Figures:
+    """The settings go through stdin, since a store's URL holds a password."""
+    command = [sys.executable, "-m", "benchmarks.overload.stage", stage]
+    finished = subprocess.run(command, cwd=ROOT, input=json.dumps(settings), capture_output=True, text=True)
     if finished.returncode != (-signal.SIGKILL if stage.endswith("_and_die") else 0):
         print(finished.stderr, file=sys.stderr)
         cause = finished.stderr.strip().rpartition("\n")[2]
@@ -87,7 +90,8 @@ def main() -> int:
     runs = [(case, scale) for case in cases for scale in options.scales if scale <= 1 or not case.at_limit]
     if not runs:
         sys.exit("These cases are at a session's limits, so they have no scale above 1.")
-    return 0 if all([report(case, scale) for case, scale in runs]) else 1
+    verdicts = [report(case, scale) for case, scale in runs]
+    return 0 if all(verdicts) else 1
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ HOOK_PATIENCE = 60
 
 
 async def _until(is_so: Callable[[], object]) -> None:
-    while not is_so():  # noqa: ASYNC110
+    while not is_so():
         await trio.sleep(LOOK_EVERY)
 
 

@@ -9,7 +9,6 @@ import threading
 import time
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import trio
@@ -47,7 +46,7 @@ class Model:
 @dataclass(frozen=True)
 class Stage:
     store: str
-    folder: Path
+    folder: str
     scale: float
     cap_mb: float
 
@@ -88,8 +87,7 @@ async def is_answered(turn: turnkeep.Turn) -> bool:
     return (await turn.wait()).status == "answered"
 
 
-async def main(name: str, store: str, folder: str, scale: str, cap_mb: str) -> None:
-    stage = Stage(store, Path(folder), float(scale), float(cap_mb))
+async def main(name: str, stage: Stage) -> None:
     threading.Thread(target=stage.watch_memory, daemon=True).start()
 
     module, _, function = name.partition(".")
@@ -99,4 +97,4 @@ async def main(name: str, store: str, folder: str, scale: str, cap_mb: str) -> N
 
 
 if __name__ == "__main__":
-    trio.run(main, *sys.argv[1:])
+    trio.run(main, sys.argv[1], Stage(**json.load(sys.stdin)))

@@ -1,6 +1,8 @@
 """What the simulation can judge beyond any scenario's checks, because it knows its own callers and faults."""
 
+import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import trio
 
@@ -10,7 +12,12 @@ from turnkeep.actors.harness.checks.verdict import GuaranteeBroken
 from turnkeep.actors.harness.events import Logged, Stored, ToolRun
 from turnkeep.actors.harness.scenario import Harness
 from turnkeep.actors.harness.simulation.clients import Clients
+from turnkeep.actors.harness.simulation.durations import wrong_durations
+from turnkeep.actors.harness.simulation.fake_agent import FakeAgent
+from turnkeep.actors.harness.simulation.large_things import misplaced_large_things
+from turnkeep.actors.harness.simulation.plan import Plan, StoreFault
 from turnkeep.actors.harness.timeline import Timeline
+from turnkeep.actors.kernel.logs import log
 
 HEARD_WITHIN = 200.0
 """A caller that was between two tries as its turn settled has found out by then."""
@@ -19,13 +26,34 @@ LOOK_EVERY = 10.0
 STAGED_ERRORS = ("Staged", "StoreUnavailable", "OutcomeUnknown", "TimeoutError")
 
 
-async def audit(harness: Harness, clients: Clients) -> None:
+@contextmanager
+def warnings_kept() -> Iterator[list[str]]:
+    texts: list[str] = []
+
+    def keep(record: logging.LogRecord) -> bool:
+        texts.append(record.getMessage())
+        return True
+
+    log.addFilter(keep)
+    try:
+        yield texts
+    finally:
+        log.removeFilter(keep)
+
+
+async def audit(
+    plan: Plan, harness: Harness, clients: Clients, agent: FakeAgent, warnings: list[str]
+) -> None:
     """Call it once all has settled."""
     timeline = harness.timeline
     if problems := [
         *_unstaged_faults(timeline),
         *_unapproved_calls(timeline),
         *_incomplete_deletes(timeline),
+        *await misplaced_large_things(harness),
+        *wrong_durations(plan, timeline),
+        *_needless_lease_losses(plan, warnings),
+        *(f"The {name} waited for a thread, and none of its own hangs." for name in agent.threads.held_up),
     ]:
         raise AssertionError("\n".join(problems))
 
@@ -53,6 +81,15 @@ def _unstaged_faults(timeline: Timeline) -> Iterator[str]:
     for logged in timeline.of(Logged):
         if "Traceback" in logged.text and not any(name in logged.cause for name in STAGED_ERRORS):
             yield f"The runtime met a fault that the plan did not stage. {logged.text}"
+
+
+def _needless_lease_losses(plan: Plan, warnings: list[str]) -> Iterator[str]:
+    """A claim that takes less than a lease is no reason to lose one."""
+    if all(
+        isinstance(fault, StoreFault) and fault.operation == "claim" and fault.kind.startswith("slow")
+        for fault in plan.store_troubles
+    ):
+        yield from (f"The store was in reach. {text}" for text in warnings if "lease ended" in text)
 
 
 def _unapproved_calls(timeline: Timeline) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The simulated callers. Each sends its request again, under the same id, until it gets a firm answer."""
 
+import base64
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -9,18 +10,25 @@ from turnkeep.actors.api.core import core_of
 from turnkeep.actors.api.session import Session
 from turnkeep.actors.api.turn import Outcome
 from turnkeep.actors.contracts.entries import Compacted
-from turnkeep.actors.contracts.messages import Message, Text, ToolCall
+from turnkeep.actors.contracts.messages import Image, Message, Text, ToolCall
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.replies import Route
 from turnkeep.actors.harness.scenario import Harness
 from turnkeep.actors.harness.simulation.fake_agent import Staged
 from turnkeep.actors.harness.simulation.plan import Ask, Say
+from turnkeep.actors.session.blobs import SMALLEST_ATTACHMENT
 from turnkeep.actors.session.history_edits import Append, Appendable
+from turnkeep.actors.session.parts import WHOLE_UP_TO
 from turnkeep.storage.contract import StoreUnavailable
 
 Result = TypeVar("Result")
 
 RETRY_SECONDS = (1, 5, 10, 30, 30)
+
+
+def photo_for(id: str) -> Image:
+    """Large enough to be stored apart."""
+    return Image("image/png", base64.b64encode(id.encode().ljust(SMALLEST_ATTACHMENT)).decode())
 
 
 class Clients:
@@ -32,9 +40,12 @@ class Clients:
 
     async def send(self, say: Say) -> bool:
         route = Route(self._harness.channel.name, say.address)
+        photos = [photo_for(say.id)] if say.with_photo else []
         turn = await self._persist(
             say,
-            lambda session: session.send(say.text, id=say.id, queue=say.queue, hold=say.hold, route=route),
+            lambda session: session.send(
+                say.text, id=say.id, attachments=photos, queue=say.queue, hold=say.hold, route=route
+            ),
         )
         return turn is not None
 
@@ -80,6 +91,8 @@ class Clients:
                 await session.inject(f"Note {id}.", id=id)
             case "set_state":
                 await session.set_state({"by": id}, id=id)
+            case "set_large_state":
+                await session.set_state({"by": id.ljust(WHOLE_UP_TO)}, id=id)
             case "remind":
                 await session.schedule("A reminder.", at=self._harness.now + 5, id=id)
             case "repeat":

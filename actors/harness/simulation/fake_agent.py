@@ -4,6 +4,7 @@ A message such as `m3 busy:2 charge:5` has the first model call for it fail, the
 `charge` for five seconds, and the third answer.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -19,11 +20,13 @@ from turnkeep.actors.contracts.tool import Tool, ToolContext
 from turnkeep.actors.harness.model import ScriptedModel, prompt_of
 from turnkeep.actors.harness.scenario import Harness
 from turnkeep.actors.harness.script import call, stall
+from turnkeep.actors.harness.simulation.fake_threads import FakeThreads
 from turnkeep.actors.harness.simulation.plan import Plan
 from turnkeep.actors.tools.function import tool
 
 RESTART_SECONDS = (1, 5, 5, 5, 20, 60)
 """Longer each time, as a service manager waits."""
+TIMEOUT = 30
 PADDING = " and so on" * 40
 
 _CURRENT: ContextVar["FakeAgent"] = ContextVar("turnkeep.fake_agent")
@@ -34,9 +37,14 @@ class Staged(Exception):
 
 
 async def _work(context: ToolContext, seconds: float) -> str:
+    await _CURRENT.get().threads.pass_through()
     context.emit("working")
     await trio.sleep(seconds)
     return "done"
+
+
+async def stuck(seconds: float) -> None:
+    await _CURRENT.get().threads.hang(seconds or math.inf)
 
 
 async def halt() -> None:
@@ -47,6 +55,7 @@ TOOLS: tuple[Tool, ...] = (
     tool(_work, name="charge"),
     tool(_work, name="lookup", repeatable=True),
     tool(_work, name="guarded", policy="ask"),
+    tool(stuck, repeatable=True),
     tool(halt),
 )
 
@@ -58,6 +67,7 @@ class FakeAgent:
         self._calls: Counter[tuple[str, str]] = Counter()
         self._count = 0
         self._kills = 0
+        self.threads = FakeThreads()
         _CURRENT.set(self)
 
         fallback = ScriptedModel("fallback")
@@ -72,7 +82,14 @@ class FakeAgent:
 
     def kill_caller(self) -> None:
         """The latest event is the start of the effect that calls this."""
-        name = self._harness.timeline.events[-1].gateway
+        self._kill(self._harness.timeline.events[-1].gateway)
+
+    async def _kill_after(self, seconds: float, name: str) -> None:
+        await trio.sleep(seconds)
+        self._kill(name)
+        await trio.sleep_forever()
+
+    def _kill(self, name: str) -> None:
         pause = RESTART_SECONDS[min(self._kills, len(RESTART_SECONDS) - 1)]
         self._kills += 1
         for gateway in self._harness.gateways:
@@ -98,6 +115,8 @@ class FakeAgent:
         if move == "poison":
             self.kill_caller()
             return stall()
+        if move == "slow_poison":
+            return self._kill_after(1, self._harness.timeline.events[-1].gateway)
 
         self._calls[request.session_key, name] += 1
         if move == "spawn":
@@ -109,6 +128,7 @@ class FakeAgent:
 
         async def behave(event: HookEvent) -> None:
             tries[event.id] += 1
+            await self.threads.pass_through()
             if self._plan.hooks == "slow":
                 await trio.sleep(2)
             elif self._plan.hooks == "flaky" and tries[event.id] <= len(tries) % 4:
@@ -132,7 +152,7 @@ class FakeAgent:
 def _step(move: str, seconds: float, answer: str) -> object:
     wait = stall(seconds) if seconds else None
     match move:
-        case "charge" | "lookup" | "guarded":
+        case "charge" | "lookup" | "guarded" | "stuck":
             return call(move, seconds=seconds)
         case "narrate":
             return [answer, call("lookup", seconds=seconds)]
@@ -168,7 +188,7 @@ def _step(move: str, seconds: float, answer: str) -> object:
 
 def _settings(plan: Plan) -> Settings:
     return Settings(
-        timeout=30,
+        timeout=TIMEOUT,
         approval_timeout=30,
         job_timeout=60,
         hook_timeout=10,

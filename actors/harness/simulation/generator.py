@@ -18,7 +18,7 @@ Choice = TypeVar("Choice")
 
 WORK = ("charge", "lookup", "guarded", "both", "exec", "job", "spawn", "remind", "think", "narrate")
 PROVIDER_FAULTS = ("busy", "cut", "refuse", "overflow", "empty", "bug", "hang", "nonsense", "taboo", "token")
-KILLERS = ("poison", "halt")
+KILLERS = ("poison", "slow_poison", "halt")
 COMMANDS = ("/stop", "/new", "/reset", "/compact", "/undo", "/status", "/approve", "/deny", "/queue steer")
 OPERATIONS = (*["commit"] * 7, "claim", "release", "read", "marks", "due", "renew", "post", "inbox", "answer")
 
@@ -30,6 +30,7 @@ LONG_LENGTHS = range(15, 40)
 DURATIONS = (0, 0, 1, 1, 2, 5, 30, 70)
 PAUSES = (0, 0, 0, 1, 1, 1, 2, 5, 12, 30)
 TICKS = (0, 0, 1, 2, 3, 5, 8, 13)
+CROWDED_SHARE = 0.03
 JUMPS = (-600, -20, -1, 20, 600, DAY, 8 * DAY)
 
 
@@ -41,6 +42,8 @@ class _Theme:
     requests: tuple[Request, ...] = ()
     commands: tuple[str, ...] = ()
     small_window: bool = False
+    photos: float = 0.05
+    jumps: int = 0
 
 
 THEMES = (
@@ -50,11 +53,17 @@ THEMES = (
     _Theme(("spawn", "job"), ("kill_job", "delete", "abort"), ("/new", "/stop")),
     _Theme(("overflow", "lookup"), ("import", "import_summary", "fork"), ("/compact", "/undo"), True),
     _Theme(("remind", "job"), ("repeat", "cron", "unschedule", "delete", "reset"), ("/new",)),
+    _Theme(("think",), ("set_large_state", "delete", "reset", "fork"), ("/new", "/undo"), photos=0.6),
+    _Theme(("stuck", "stuck", "lookup"), ("reset", "abort"), ("/new", "/stop")),
+    _Theme(("busy", "hang", "think"), jumps=6),
 )
 
 
 def plan_for(seed: int, *, long: bool = False) -> Plan:
     random = Random(seed)
+    if random.random() < CROWDED_SHARE:
+        return _crowded(random, seed)
+
     gateways = random.choice((1,) * 12 + (2, 2, 2, 3))
     theme = random.choice(THEMES)
     return Plan(
@@ -70,10 +79,17 @@ def plan_for(seed: int, *, long: bool = False) -> Plan:
     )
 
 
+def _crowded(random: Random, seed: int) -> Plan:
+    poison = random.choice(("", "", "poison", "slow_poison"))
+    crowd = plan.Crowd(random.choice((12, 16, 24)), 0 if poison else random.randrange(6), poison)
+    return Plan((crowd,), seed, one_model_call=random.random() < 0.3)
+
+
 class _StepMaker:
     def __init__(self, random: Random, gateways: int, theme: _Theme) -> None:
         self._random = random
         self._gateways = gateways
+        self._theme = theme
         self._keys = "abcde"[: random.choice((1, 1, 1, 2, 2, 3, 5))]
         self._sent: list[plan.Say | plan.Ask] = []
 
@@ -87,7 +103,9 @@ class _StepMaker:
         faults = [self._crash, self._crash, self._stop, self._cut_off, self._jump]
         faults += [self._store_fault, self._store_fault, self._channel_fault, self._resend]
         makers: list[Callable[[], Step]] = [*[self._say] * 4, self._command, self._ask, self._ask]
-        makers += self._some(faults, 0.55) + [self._cut_off] * (self._gateways > 1)
+        makers += self._some(faults, 0.55) + [self._jump] * self._theme.jumps
+        if self._gateways > 1:
+            makers += random.choice(([self._cut_off], [self._cut_off], [self._slow_claim] * 3))
 
         steps: list[Step] = [self._say()]
         for _ in range(random.choice(lengths)):
@@ -118,6 +136,7 @@ class _StepMaker:
             queue=random.choice((None, None, *QUEUE_MODES)),
             hold=random.choice((0,) * 9 + (2,)),
             address=random.choice(("home",) * 5 + ("work",)),
+            with_photo=random.random() < self._theme.photos,
         )
         self._sent.append(say)
         return say
@@ -155,6 +174,10 @@ class _StepMaker:
             random.choice(OPERATIONS),
             random.choice((1, 1, 1, 2, 2, 5, 5, 25)),
         )
+
+    def _slow_claim(self) -> Step:
+        random = self._random
+        return plan.StoreFault(random.choice(("slow", "slow_answer")), "claim", random.choice((8, 25)))
 
     def _channel_fault(self) -> Step:
         random = self._random

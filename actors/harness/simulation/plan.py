@@ -13,6 +13,7 @@ Request = Literal[
     "delete",
     "inject",
     "set_state",
+    "set_large_state",
     "allow",
     "deny",
     "kill_job",
@@ -44,6 +45,7 @@ class Say(_Brief):
     queue: QueueMode | None = None
     hold: float = 0.0
     address: str = "home"
+    with_photo: bool = False
 
 
 @frozen(repr=False)
@@ -102,7 +104,17 @@ class Jump(_Brief):
     seconds: float
 
 
-Step = Say | Ask | Wait | Crash | Stop | CutOff | StoreFault | ChannelFault | Jump
+@frozen(repr=False)
+class Crowd(_Brief):
+    """So many sessions each open a turn at once. No other step is taken until all have settled."""
+
+    size: int
+    crashes: int = 0
+    poison: str = ""
+    """A move for one more message, which kills its gateway."""
+
+
+Step = Crowd | Say | Ask | Wait | Crash | Stop | CutOff | StoreFault | ChannelFault | Jump
 
 
 @frozen(repr=False)
@@ -117,6 +129,10 @@ class Plan(_Brief):
     short_queue: bool = False
     one_model_call: bool = False
     hooks: Literal["none", "sound", "slow", "flaky"] = "none"
+
+    @property
+    def store_troubles(self) -> list[CutOff | StoreFault]:
+        return [step for step in self.steps if isinstance(step, CutOff | StoreFault)]
 
     def __str__(self) -> str:
         steps = "".join(f"    {step!r},\n" for step in self.steps)

@@ -16,8 +16,9 @@ from turnkeep.actors.harness.scenario import Harness
 from turnkeep.actors.harness.script import stall
 from turnkeep.actors.harness.seeds import run_seeded
 from turnkeep.actors.harness.simulation import plan as steps
-from turnkeep.actors.harness.simulation.audit import audit
+from turnkeep.actors.harness.simulation.audit import audit, warnings_kept
 from turnkeep.actors.harness.simulation.clients import Clients
+from turnkeep.actors.harness.simulation.crowds import play_crowd
 from turnkeep.actors.harness.simulation.fake_agent import FakeAgent, Staged
 from turnkeep.actors.harness.simulation.plan import Plan, Step
 from turnkeep.actors.harness.timeline import Timeline
@@ -52,7 +53,8 @@ def play(plan: Plan) -> Played:
     async def main() -> Exception | None:
         SWEEP.set(points)
         try:
-            await _Play(plan, points).run()
+            with warnings_kept() as warnings:
+                await _Play(plan, points).run(warnings)
         except Exception as error:
             return error
         return None
@@ -69,9 +71,10 @@ class _Play:
             gateways=plan.gateways, max_model_calls=1 if plan.one_model_call else 64, patience=PATIENCE
         )
         self._clients = Clients(self._harness)
-        FakeAgent(plan, self._harness)
+        self._problems: list[str] = []
+        self._agent = FakeAgent(plan, self._harness)
 
-    async def run(self) -> None:
+    async def run(self, warnings: list[str]) -> None:
         async with self._harness._running(check=False), background() as self._listeners:
             async with trio.open_nursery() as self._tasks:
                 for step in self._plan.steps:
@@ -79,10 +82,14 @@ class _Play:
 
             self._points.chosen = None
             await self._harness._finish()
-            await audit(self._harness, self._clients)
+            if self._problems:
+                raise AssertionError("\n".join(self._problems))
+            await audit(self._plan, self._harness, self._clients, self._agent, warnings)
 
     async def _take(self, step: Step) -> None:
         match step:
+            case steps.Crowd():
+                self._problems += await play_crowd(step, self._plan, self._harness, self._clients)
             case steps.Say():
                 self._tasks.start_soon(self._say, step)
             case steps.Ask():

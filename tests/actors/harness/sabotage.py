@@ -1,21 +1,38 @@
 """Ways to take one safeguard out of the runtime."""
 
+import math
 from types import SimpleNamespace
 
 import trio
 from attrs import evolve
 
+from turnkeep.actors.effects import suspects
 from turnkeep.actors.effects.outbox import deliver
 from turnkeep.actors.effects.perform import PERFORMERS
 from turnkeep.actors.harness.commands import FakeCommands
 from turnkeep.actors.kernel.actor import Actor
 from turnkeep.actors.kernel.behaviour import KeyedRequest
-from turnkeep.actors.session import hooks, intake, jobs, outbox, recovery, tool_calls, tool_loop
+from turnkeep.actors.kernel.leases import Leases
+from turnkeep.actors.session import (
+    erasure,
+    hooks,
+    intake,
+    jobs,
+    outbox,
+    recovery,
+    runs,
+    step,
+    tool_calls,
+    tool_loop,
+)
 from turnkeep.actors.session.codec import decode_state, from_row
 from turnkeep.actors.session.outbox import Delivery
+from turnkeep.actors.session.parts import StateParts
+from turnkeep.actors.session.queued_effects import EffectQueued
 from turnkeep.actors.session.step import RULES
 from turnkeep.actors.session.subjects import SUBJECTS
 from turnkeep.actors.session.tool_loop import ModelReplied
+from turnkeep.actors.tools import user_functions
 from turnkeep.storage import memory
 
 
@@ -153,3 +170,59 @@ def leave_resends_unmarked(patch):
         draft.state.outbox = tuple(evolve(waiting, ticket=0) for waiting in draft.state.outbox)
 
     replace_interrupt(patch, outbox, interrupt)
+
+
+def distrust_a_slow_claim(patch):
+    async def give_up(leases, key, scope):
+        scope.cancel()
+
+    patch.setattr(Leases, "_confirm", give_up)
+
+
+def charge_the_wait_for_a_slot(patch):
+    patch.setitem(RULES, EffectQueued, [lambda draft, report: None])
+
+
+def share_the_threads(patch):
+    patch.setattr(user_functions, "CALLER", SimpleNamespace(get=user_functions.Caller))
+
+
+def resume_one_at_a_time(patch):
+    patch.setattr(suspects, "FEW", math.inf)
+
+
+def blame_a_whole_group(patch):
+    def as_if_alone(draft, report):
+        runs.granted(draft, evolve(report, shared=False))
+
+    patch.setitem(RULES, runs.SoloResumeGranted, [as_if_alone])
+
+
+def _follow_the_wall_clock(patch, module):
+    patch.setattr(step, "SUBJECTS", [each for each in SUBJECTS if each is not module.SUBJECT])
+
+
+def let_deadlines_follow_the_wall_clock(patch):
+    _follow_the_wall_clock(patch, runs)
+
+
+def let_retries_follow_the_wall_clock(patch):
+    _follow_the_wall_clock(patch, tool_loop)
+
+
+def leave_blobs_behind(patch):
+    def erase_rows(draft, report):
+        erasure.erase_slice(draft, evolve(report, blobs=()))
+
+    patch.setitem(RULES, erasure.Erase, [erase_rows])
+
+
+def leave_parts_behind(patch):
+    encode = StateParts.encode
+
+    def without_removals(parts, state, writes):
+        text = encode(parts, state, writes)
+        writes.marks = {name: value for name, value in writes.marks.items() if value or "part:" not in name}
+        return text
+
+    patch.setattr(StateParts, "encode", without_removals)

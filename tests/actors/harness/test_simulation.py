@@ -67,6 +67,27 @@ def test_it_catches_a_missing_safeguard(monkeypatch, remove, guarantee, words):
     assert words in str(first_to_break(guarantee).error)
 
 
+@pytest.mark.parametrize(
+    ("remove", "words"),
+    [
+        (sabotage.distrust_a_slow_claim, "lease ended"),
+        (sabotage.charge_the_wait_for_a_slot, "innocent turns were given up"),
+        (sabotage.share_the_threads, "waited for a thread"),
+        (sabotage.resume_one_at_a_time, "s to resume"),
+        (sabotage.blame_a_whole_group, "innocent turns were given up"),
+        (sabotage.let_deadlines_follow_the_wall_clock, "a deadline of"),
+        (sabotage.let_retries_follow_the_wall_clock, "a retry that was to wait"),
+        (sabotage.leave_blobs_behind, "nothing names it"),
+        (sabotage.leave_parts_behind, "nothing names it"),
+    ],
+)
+def test_it_catches_a_fault_that_breaks_no_guarantee(monkeypatch, remove, words):
+    remove(monkeypatch)
+
+    errors = (play(plan_for(seed)).error for seed in range(SEARCHED))
+    assert any(words in str(error) for error in errors if error)
+
+
 def test_a_failure_shrinks_to_a_short_plan_that_can_be_pasted(monkeypatch):
     sabotage.remove_the_deduplication(monkeypatch)
     failure = first_to_break(1)
