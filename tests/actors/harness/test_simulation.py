@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 
@@ -68,23 +69,24 @@ def test_it_catches_a_missing_safeguard(monkeypatch, remove, guarantee, words):
 
 
 @pytest.mark.parametrize(
-    ("remove", "words"),
+    ("remove", "in_plan", "words"),
     [
-        (sabotage.distrust_a_slow_claim, "lease ended"),
-        (sabotage.charge_the_wait_for_a_slot, "innocent turns were given up"),
-        (sabotage.share_the_threads, "waited for a thread"),
-        (sabotage.resume_one_at_a_time, "s to resume"),
-        (sabotage.blame_a_whole_group, "innocent turns were given up"),
-        (sabotage.let_deadlines_follow_the_wall_clock, "a deadline of"),
-        (sabotage.let_retries_follow_the_wall_clock, "a retry that was to wait"),
-        (sabotage.leave_blobs_behind, "nothing names it"),
-        (sabotage.leave_parts_behind, "nothing names it"),
+        (sabotage.distrust_a_slow_claim, "'claim'", "lease ended"),
+        (sabotage.charge_the_wait_for_a_slot, "Crowd", "innocent turns were given up"),
+        (sabotage.share_the_threads, "stuck", "waited for a thread"),
+        (sabotage.resume_one_at_a_time, "Crowd", "s to resume"),
+        (sabotage.blame_a_whole_group, "Crowd", "innocent turns were given up"),
+        (sabotage.let_deadlines_follow_the_wall_clock, "hang.*Jump", "a deadline of"),
+        (sabotage.let_retries_follow_the_wall_clock, "busy.*Jump", "a retry that was to wait"),
+        (sabotage.leave_blobs_behind, "photo.*delete", "nothing names it"),
+        (sabotage.leave_parts_behind, "large_state", "nothing names it"),
     ],
 )
-def test_it_catches_a_fault_that_breaks_no_guarantee(monkeypatch, remove, words):
+def test_it_catches_a_fault_that_breaks_no_guarantee(monkeypatch, remove, in_plan, words):
     remove(monkeypatch)
 
-    errors = (play(plan_for(seed)).error for seed in range(SEARCHED))
+    plans = (each for each in map(plan_for, range(SEARCHED)) if re.search(in_plan, repr(each)))
+    errors = (play(each).error for each in plans)
     assert any(words in str(error) for error in errors if error)
 
 
