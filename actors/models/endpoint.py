@@ -17,6 +17,7 @@ from turnkeep.actors.models.failures import http_failure, stream_failure
 from turnkeep.actors.models.headers import merged, secrets_in
 from turnkeep.actors.models.partial_reply import PartialReply, too_large
 from turnkeep.actors.models.sse import DONE, Event, EventSplitter, malformed, parse
+from turnkeep.storage.descriptors import descriptor_shortage
 
 if TYPE_CHECKING:
     import httpx2
@@ -71,6 +72,14 @@ class Endpoint:
 
     async def call(self, url: str, headers: Mapping[str, str], body: bytes, reader: Reader) -> None:
         """Feed the response to `reader`. Cancellation closes the connection."""
+        try:
+            await self._call(url, headers, body, reader)
+        except (ModelError, OSError, ImportError):
+            if reader.partial.empty and (shortage := descriptor_shortage()):
+                raise ModelError(f"The model cannot be called: {shortage}") from None
+            raise
+
+    async def _call(self, url: str, headers: Mapping[str, str], body: bytes, reader: Reader) -> None:
         client = await self._client()
         headers = merged({**HEADERS, **headers}, self._headers)
 

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from turnkeep.storage.contract import OutcomeUnknown, StoreError, StoreUnavailable
+from turnkeep.storage.descriptors import descriptor_shortage
 from turnkeep.storage.formats import check_format
 from turnkeep.storage.refusals import no_store_yet
 from turnkeep.storage.sqlite.lock import gateway_lock
@@ -130,6 +131,8 @@ def explain(error: Exception, path: str) -> StoreError:
     if family == sqlite3.SQLITE_IOERR and code not in (sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_READ):
         # Such as a failed fsync: the commit is whole in the WAL, and a restart may find it there.
         return OutcomeUnknown(f"The disk did not confirm an operation on the store {path} ({error}).")
+    if family == sqlite3.SQLITE_CANTOPEN and (shortage := descriptor_shortage()):
+        return StoreUnavailable(f"The store {path} is unavailable: {shortage}")
     if family in _PASSING:
         return StoreUnavailable(f"The store {path} is unavailable: {error}.")
     return StoreError(f"The store {path} refused an operation: {error}.")
