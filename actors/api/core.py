@@ -67,6 +67,12 @@ class Core:
     def actor_count(self) -> int:
         return len(self.writer().slots)
 
+    def claiming_count(self) -> int:
+        return sum(not (slot.actor or slot.parked) for slot in self.writer().slots.values())
+
+    def parked_count(self) -> int:
+        return sum(slot.parked is not None for slot in self.writer().slots.values())
+
     def is_stopping(self) -> bool:
         return self.writer().host.stop_by is not None
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import cast
 
 import trio
@@ -12,6 +12,7 @@ from turnkeep.actors.contracts import limits
 from turnkeep.actors.contracts.entries import KINDS
 from turnkeep.actors.contracts.messages import Entry, Message, Status
 from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.kernel.logs import log
 from turnkeep.actors.session.blobs import IN_ROW, AnyEntry, Stub, join, message_in, split, stubs_in, weight_of
 from turnkeep.actors.session.codec import Unreadable, as_written, decode_state, part_names
 from turnkeep.actors.session.erasure import generation_mark
@@ -79,18 +80,27 @@ class Journal:
         return message_in(await self.entry(key, seq, whole=whole))
 
     async def whole(self, key: str, entry: AnyEntry, only: Callable[[Stub], bool] | None = None) -> AnyEntry:
-        """Read what an entry's stubs stand for. One that has been erased meanwhile stays a stub."""
+        """Read what an entry's stubs stand for. One that is gone becomes a text that says so."""
         names = [stub.blob for stub in stubs_in(entry) if only is None or only(stub)]
         if not names:
             return entry
 
+        found = await self.blobs(key, names)
+        if len(found) < len(names):
+            log.warning("Session %r: a stored attachment or result is gone.", key, extra={"session": key})
+        return join(entry, {name: found.get(name) for name in names})
+
+    async def blobs(self, key: str, names: list[str]) -> dict[str, str]:
+        """Those that can be read."""
         found: dict[str, str] = {}
         for seq in {int(name.split(":")[1]) for name in names if name.startswith(IN_ROW)}:
             for row in await self._store.read(key, after=seq - 1, before=seq + 1, limit=1):
                 found |= split(as_written(row), IN_ROW)[1]
         marks = await self._store.marks(key, [name for name in names if name not in found])
-        found |= {name: json.loads(value) for name, value in marks.items() if value}
-        return join(entry, {name: found[name] for name in names if name in found})
+        for name, value in marks.items():
+            with suppress(ValueError):
+                found[name] = json.loads(value)
+        return {name: found[name] for name in names if name in found}
 
     async def entries(
         self,
@@ -128,12 +138,14 @@ class Journal:
                 if count % DECODED_AT_ONCE == 0:
                     await trio.lowlevel.checkpoint()
 
-    async def messages(self, key: str, first: int, last: int) -> AsyncIterator[Message]:
+    async def messages(
+        self, key: str, first: int, last: int, wants: Callable[[Stub], bool] | None = None
+    ) -> AsyncIterator[Message]:
         """For a hook or a caller, who may read any number of them, so it rests now and then."""
         count = 0
-        async for entry in self.entries(key, after=first - 1, through=last, only=Message):
+        async for entry in self.entries(key, after=first - 1, through=last, only=Message, whole=False):
             assert isinstance(entry, Message)
-            yield entry
+            yield await self.whole(key, entry, wants)
             count += 1
             if count % READ_BETWEEN_RESTS == 0:
                 await trio.sleep(REST_SECONDS)
@@ -188,12 +200,27 @@ class Journal:
         self, words: str, *, key: str | None = None, prefix: str = "", limit: int
     ) -> list[tuple[str, Message]]:
         """The messages have stubs."""
+        return [hit async for hit in self.hits(words, key=key, prefix=prefix, limit=limit)]
+
+    async def hits(
+        self,
+        words: str,
+        *,
+        key: str | None,
+        prefix: str,
+        limit: int,
+        admits: Callable[[str], bool] | None = None,
+    ) -> AsyncGenerator[tuple[str, Message], None]:
+        """The same, one at a time. With `admits`, they are the admitted ones among a full page."""
         hits = await search_within(self._store, words, key=key, prefix=prefix, limit=limit)
+        if admits and not all(admits(name) for name, _ in hits):
+            hits = await search_within(self._store, words, key=key, prefix=prefix, limit=limits.HISTORY_PAGE)
+            hits = [(name, seq) for name, seq in hits if admits(name)][:limit]
+
         erased = {name: erased_through(await self.state(name)) for name in dict(hits)}
-        found = [
-            (name, await self.message(name, seq, whole=False)) for name, seq in hits if seq > erased[name]
-        ]
-        return [(name, message) for name, message in found if message]
+        for name, seq in hits:
+            if seq > erased[name] and (message := await self.message(name, seq, whole=False)):
+                yield name, message
 
     async def _mark(self, key: str, name: str) -> str:
         return (await self._store.marks(key, [name])).get(name, "null")

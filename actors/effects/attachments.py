@@ -22,7 +22,8 @@ async def save_attachments(scope: Scope, view: View) -> None:
         for path, block in attachments_of(scope.key, view.unsaved[-1]).items():
             if not await call(os.path.lexists, workspace / path):
                 [whole] = (await scope.services.journal.whole(scope.key, Message("user", (block,)))).content
-                await call(_save, scope.key, workspace, path, whole)
+                if isinstance(whole, Image | File):
+                    await call(_save, scope.key, workspace, path, whole)
         view.unsaved.pop()
 
 

@@ -3,10 +3,11 @@
 import trio
 
 from turnkeep.actors.contracts import limits
-from turnkeep.actors.contracts.messages import File
+from turnkeep.actors.contracts.messages import File, Text
 from turnkeep.actors.contracts.replies import DeliveryDelayed, DeliveryRefused, Reply
 from turnkeep.actors.effects.scope import Scope
 from turnkeep.actors.kernel.logs import LONGEST_CAUSE, describe, log
+from turnkeep.actors.session.blobs import LOST
 from turnkeep.actors.session.draft import derive_id
 from turnkeep.actors.session.outbox import Delivery, DeliveryEnded, PartDelivered
 from turnkeep.storage.contract import StoreUnavailable
@@ -51,6 +52,8 @@ async def _read_reply(scope: Scope, delivery: Delivery) -> Reply | None:
     if message is None:
         return None
     results = [await journal.message(scope.key, seq) for seq in delivery.files]
+    blocks = [block for result in results if result for block in result.content]
+    lost = [block.text for block in blocks if isinstance(block, Text) and block.text.startswith(LOST)]
 
     async def record(progress: str) -> None:
         await scope.actor.report_and_wait(PartDelivered(delivery.ticket, progress))
@@ -59,10 +62,8 @@ async def _read_reply(scope: Scope, delivery: Delivery) -> Reply | None:
         id=derive_id(scope.key, delivery.seq, delivery.route.channel, delivery.route.address),
         session_key=scope.key,
         route=delivery.route,
-        text=message.full_text if delivery.with_earlier else message.text,
-        files=tuple(
-            block for result in results if result for block in result.content if isinstance(block, File)
-        ),
+        text="\n".join([message.full_text if delivery.with_earlier else message.text, *lost]),
+        files=tuple(block for block in blocks if isinstance(block, File)),
         turn_ids=message.settles,
         approval_id=message.call_id if message.label == "approval" else "",
         resend=delivery.resend,

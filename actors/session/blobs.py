@@ -43,6 +43,8 @@ class FileStub(File):
 
 Stub = TextStub | ImageStub | FileStub
 
+LOST = "[No longer in the store: "
+
 IN_ROW = "row"
 """Format 1 has no blobs. Its rows get stubs as they are read, which name the row in place of a mark."""
 
@@ -71,8 +73,8 @@ def split(entry: AnyEntry, prefix: str = "blob") -> tuple[AnyEntry, dict[str, st
     return _with_content(entry, content), blobs
 
 
-def join(entry: AnyEntry, blobs: Mapping[str, str]) -> AnyEntry:
-    """The entry with these blobs back in place. Other stubs stay."""
+def join(entry: AnyEntry, blobs: Mapping[str, str | None]) -> AnyEntry:
+    """The entry with these blobs back in place, or a text for one that is None. Other stubs stay."""
     message = message_in(entry)
     if message is None or not blobs:
         return entry
@@ -96,15 +98,19 @@ def _stub(block: Block, name: str) -> tuple[Stub, str]:
     raise AssertionError("no other block is large")
 
 
-def _whole(block: Block, blobs: Mapping[str, str]) -> Block:
+def _whole(block: Block, blobs: Mapping[str, str | None]) -> Block:
+    if not isinstance(block, Stub) or block.blob not in blobs:
+        return block
+
+    data = blobs[block.blob]
     match block:
-        case TextStub() if block.blob in blobs:
-            return Text(blobs[block.blob], block.signature)
-        case ImageStub() if block.blob in blobs:
-            return Image(block.media_type, blobs[block.blob])
-        case FileStub() if block.blob in blobs:
-            return File(block.name, block.media_type, blobs[block.blob])
-    return block
+        case TextStub():
+            gap = f"\n{LOST}the middle of this text]\n"
+            return Text(data or block.text[:KEPT_HEAD] + gap + block.text[KEPT_HEAD:], block.signature)
+        case ImageStub():
+            return Text(f"{LOST}an image]") if data is None else Image(block.media_type, data)
+        case FileStub():
+            return Text(f"{LOST}{block.name}]") if data is None else File(block.name, block.media_type, data)
 
 
 def _with_content(entry: AnyEntry, content: list[Block]) -> AnyEntry:

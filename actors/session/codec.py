@@ -87,6 +87,9 @@ def decode_state(text: str | None, marks: Mapping[str, str] | None = None) -> St
     if text is None:
         return State()
 
+    if not all(marks and marks.get(name) for name in part_names(text)):
+        raise Unreadable("The session's state cannot be read: a part of it is missing from the store.")
+
     with _reading("The session's state"):
         fields = json.loads(text)
         for field, names in fields.pop("parts", {}).items():

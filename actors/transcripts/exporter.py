@@ -39,18 +39,20 @@ async def export(
 
     first, last = await core.journal.span(key, state, generation)
     with paced(core, key) as pace:
-        entries = pace.each(core.journal.entries(key, after=first - 1, through=last))
+        entries = pace.each(core.journal.entries(key, after=first - 1, through=last, whole=format == "jsonl"))
         if format == "markdown":
             yield markdown.heading(1, key)
             async for entry in entries:
                 if isinstance(entry, Message):
-                    yield _as_markdown(entry)
+                    yield _as_markdown(
+                        await core.journal.whole(key, entry, lambda stub: isinstance(stub, Text))
+                    )
             return
 
         undoings = core.journal.entries(key, after=first - 1, through=last, only=Undone)
         lines = _Lines({entry.run async for entry in undoings if isinstance(entry, Undone)})
 
-        yield _header(key, await core.journal.entry(key, first) or Entry(at=state.updated))
+        yield _header(key, await core.journal.entry(key, first, whole=False) or Entry(at=state.updated))
         previous: Entry | None = None
         async for entry in entries:
             if is_exported(entry):

@@ -62,9 +62,11 @@ class Inventory:
 
 async def inventory_of(core: Core, key: str, state: State, pace: Pace) -> Inventory:
     inventory = Inventory()
-    async for entry in pace.each(core.journal.entries(key, after=erased_through(state), through=state.seq)):
+    entries = core.journal.entries(key, after=erased_through(state), through=state.seq, whole=False)
+    async for entry in pace.each(entries):
         if is_exported(entry):
-            inventory.add(entry)
+            has_fingerprint = "fingerprint" in (entry.imported or {})
+            inventory.add(entry if has_fingerprint else await core.journal.whole(key, entry))
         elif isinstance(entry, Message) and entry.imported == STAND_IN and inventory.seqs:
             inventory.stand_ins[inventory.seqs[-1]] = entry.seq
     return inventory

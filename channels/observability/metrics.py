@@ -13,7 +13,7 @@ from turnkeep.actors.api.core import Core
 from turnkeep.actors.contracts.entries import Noted
 from turnkeep.actors.contracts.messages import Message, Status, Usage
 from turnkeep.actors.effects.scope import Committed
-from turnkeep.channels.observability.probes import why_not_ready
+from turnkeep.channels.observability.probes import Readiness
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -49,8 +49,9 @@ class Histogram:
 class Metrics:
     """Each gateway reports the sessions that it runs, so a cluster's figures are sums and maxima."""
 
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, readiness: Readiness) -> None:
         self._core = core
+        self._readiness = readiness
         self._commits = Histogram(COMMIT_BUCKETS)
         self._model_calls = Histogram(CALL_BUCKETS)
         self._tool_calls = Histogram(CALL_BUCKETS)
@@ -88,11 +89,23 @@ class Metrics:
             _family(
                 "tokens_total", "counter", "Tokens of runs' model calls.", _labelled("kind", self._tokens)
             ),
+            *self._queues(),
             _family("commit_seconds", "histogram", "Time to commit.", self._commits.samples()),
             _family("model_call_seconds", "histogram", "Time of a model call.", self._model_calls.samples()),
             _family("tool_call_seconds", "histogram", "Time of a tool call.", self._tool_calls.samples()),
         ]
         return "".join(families)
+
+    def _queues(self) -> list[str]:
+        queues = self._core.queues.items()
+        waiting = _labelled("resource", {name: waits.waiting for name, waits in queues})
+        counts = _labelled("resource", {name: waits.count for name, waits in queues})
+        seconds = _labelled("resource", {name: waits.seconds for name, waits in queues})
+        return [
+            _family("waiting", "gauge", "Calls that wait for a model slot or a thread.", waiting),
+            _family("waits_total", "counter", "Such waits that have ended.", counts),
+            _family("wait_seconds_total", "counter", "The time that those took.", seconds),
+        ]
 
     def _gauges(self, connections: int) -> list[tuple[str, str, float]]:
         now = self._core.now()
@@ -102,9 +115,16 @@ class Metrics:
         approvals = sum(bool(call.approval_expires) for state in states for call in state.calls)
 
         return [
-            ("ready", "1 unless the gateway drains or cannot commit.", int(not why_not_ready(self._core))),
+            ("ready", "1 unless the gateway drains or cannot write.", int(not self._readiness.problem())),
             ("connections", "Open control connections.", connections),
             ("active_sessions", "Sessions with an actor.", self._core.actor_count()),
+            ("claiming_sessions", "Sessions that wait for their claim.", self._core.claiming_count()),
+            ("parked_sessions", "Sessions that are parked now.", self._core.parked_count()),
+            (
+                "damaged_sessions",
+                "Damaged sessions that were woken.",
+                sum(bool(state.damage) for state in states),
+            ),
             ("open_turns", "Turns that have not settled.", len(turns)),
             ("oldest_open_turn_seconds", "Age of the oldest of them.", now - min(turns, default=now)),
             ("queue_depth", "Turns that wait for a run.", sum(len(state.queue) for state in states)),
@@ -120,7 +140,7 @@ def happened_now(message: Message, committed: Committed) -> bool:
     return message.imported is None and message.at == committed.state.updated
 
 
-def _labelled(label: str, counts: Mapping[str, int]) -> dict[str, float]:
+def _labelled(label: str, counts: Mapping[str, float]) -> dict[str, float]:
     return {f"{{{label}={json.dumps(value, ensure_ascii=False)}}}": count for value, count in counts.items()}
 
 

@@ -6,8 +6,10 @@ from contextlib import suppress
 import trio
 from attrs import Factory, define, evolve
 
+from turnkeep.actors.api.core import core_of
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.api.session import Session
+from turnkeep.actors.api.watcher import watch
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.replies import Route
 from turnkeep.channels.telegram import limits, log
@@ -57,7 +59,10 @@ class Presence:
             del self._followed[session.key]
 
     async def _watch(self, session: Session) -> None:
-        async with session.watch() as events, trio.open_nursery() as nursery:
+        async with (
+            watch(core_of(session), session.key, None, wants=lambda stub: False) as events,
+            trio.open_nursery() as nursery,
+        ):
             writing = Writing(events.cursor)
 
             async def read() -> None:

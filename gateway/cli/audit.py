@@ -11,6 +11,7 @@ from turnkeep.actors.contracts.entries import Noted, Queued
 from turnkeep.actors.contracts.limits import DAY
 from turnkeep.actors.contracts.messages import Entry, Message
 from turnkeep.actors.contracts.text import preview
+from turnkeep.actors.session.blobs import stubs_in
 from turnkeep.actors.session.state import State
 from turnkeep.cli.output import age, counted
 
@@ -28,8 +29,14 @@ class Finding:
 async def audit(journal: Journal, key: str) -> list[Finding]:
     """The state bounds what is read, so a gateway may write meanwhile."""
     state = await journal.state(key)
+    if state.damage:
+        remedy = "Restore a backup, or go on with `turnkeep reset KEY [--delete]`."
+        return [_broken(f"Session {key!r}: {state.damage} {remedy}")]
+
     entries = journal.entries(key, after=erased_through(state), through=state.seq, whole=False)
-    found = [finding async for finding in _guarantees(entries, state)]
+    found: list[Finding] = []
+    async for finding in _guarantees(_with_blobs_checked(journal, key, entries, found), state):
+        found.append(finding)
 
     if (await journal.state(key)).erasure != state.erasure:
         found = [Finding("guarantees", "warning", "it was being erased, so it was not checked.")]
@@ -39,6 +46,16 @@ async def audit(journal: Journal, key: str) -> list[Finding]:
     ]
 
 
+async def _with_blobs_checked(
+    journal: Journal, key: str, entries: AsyncIterator[Entry], found: list[Finding]
+) -> AsyncIterator[Entry]:
+    async for entry in entries:
+        for stub in stubs_in(entry):
+            if not await journal.blobs(key, [stub.blob]):
+                found.append(_broken(f"entry {entry.seq} has lost an attachment or a long result."))
+        yield entry
+
+
 async def _guarantees(entries: AsyncIterator[Entry], state: State) -> AsyncIterator[Finding]:
     unsettled: set[str] = set()
     settled: set[str] = set()
@@ -46,7 +63,7 @@ async def _guarantees(entries: AsyncIterator[Entry], state: State) -> AsyncItera
 
     async for entry in entries:
         if entry.seq != seq + 1:
-            yield _broken(f"entries {seq + 1} to {entry.seq - 1} are missing.")
+            yield _broken(f"entries {seq + 1} to {entry.seq - 1} are missing or damaged.")
         if entry.generation < generation:
             yield _broken(f"entry {entry.seq} was written to a generation that had ended.")
         if isinstance(entry, Noted) and entry.event in ("hook_failed", "parked") and _is_recent(entry.at):
@@ -66,7 +83,7 @@ async def _guarantees(entries: AsyncIterator[Entry], state: State) -> AsyncItera
             settled.add(turn)
 
     if seq < state.seq:
-        yield _broken(f"entries {seq + 1} to {state.seq} are missing.")
+        yield _broken(f"entries {seq + 1} to {state.seq} are missing or damaged.")
     for turn in sorted(unsettled - {turn.id for turn in state.open_turns()}):
         yield _broken(f"turn {turn!r} was accepted, is not open, and has no reply or notice.")
 

@@ -6,7 +6,6 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-import cattrs
 import trio
 from attrs import asdict
 
@@ -21,7 +20,8 @@ from turnkeep.config.errors import ConfigError
 from turnkeep.config.schema import Config
 from turnkeep.storage.contract import StoreError
 from turnkeep.storage.integrity import check_integrity
-from turnkeep.storage.locations import MEMORY, open_store
+from turnkeep.storage.locations import MEMORY, open_store, sqlite_path
+from turnkeep.storage.sqlite.files import require_room
 
 FINDINGS_SHOWN = 200
 
@@ -95,6 +95,8 @@ async def _store(config: Config) -> list[Finding]:
         findings += [Finding("store", "problem", line) for line in damage]
         findings += [] if damage else [Finding("store", "ok", "Every page and entry can be read.")]
         findings += await _sessions(config)
+        if config.store_is_file and os.access(os.path.dirname(path := sqlite_path(config.store)), os.W_OK):
+            require_room(path)
     except StoreError as error:
         findings.append(Finding("store", "problem", str(error)))
     return findings
@@ -108,7 +110,7 @@ async def _sessions(config: Config) -> list[Finding]:
         while page := await store.sessions(after=after, limit=HISTORY_PAGE):
             count, after = count + len(page), page[-1].key
             for snapshot in page:
-                findings += await _audit_if_readable(Journal(store), snapshot.key)
+                findings += await audit(Journal(store), snapshot.key)
 
     troubled = {finding.check for finding in findings if finding.level == "problem"}
     if "guarantees" not in troubled:
@@ -117,11 +119,3 @@ async def _sessions(config: Config) -> list[Finding]:
     if not any(finding.check == "delivery" for finding in findings):
         findings.append(Finding("delivery", "ok", "No reply is stuck or undeliverable."))
     return findings
-
-
-async def _audit_if_readable(journal: Journal, key: str) -> list[Finding]:
-    try:
-        return await audit(journal, key)
-    except (ValueError, TypeError, LookupError, AttributeError, cattrs.BaseValidationError) as error:
-        text = f"Session {key!r}: a record cannot be read ({type(error).__name__}). Restore a backup."
-        return [Finding("guarantees", "problem", text)]

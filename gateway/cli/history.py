@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
+from turnkeep.actors.api.core import core_of
+from turnkeep.actors.api.watcher import watch
 from turnkeep.actors.contracts import entries
 from turnkeep.actors.contracts.messages import Entry, File, Image, Message
 from turnkeep.assembly import open_for_reading
@@ -25,7 +27,11 @@ async def history(config: Config, arguments: Namespace) -> None:
     """Printed as it is read, so that a long history is never held whole."""
     async with open_for_reading(config) as runtime:
         session, count = runtime.session(arguments.key), 0
-        async for message in session.messages(generation=arguments.generation):
+        core = core_of(session)
+        first, last = await core.journal.span(
+            session.key, await core.state(session.key), arguments.generation
+        )
+        async for message in core.journal.messages(session.key, first, last, views.is_sent_inline):
             if arguments.json:
                 print("," if count else "[", json.dumps(to_json(views.message(message))))
             else:
@@ -45,7 +51,8 @@ async def tail(config: Config, arguments: Namespace) -> None:
         if not status.updated:
             tell(f"Nothing is stored under {arguments.key!r} yet. Waiting.")
 
-        async with session.watch(after=max(status.seq - arguments.lines, 0)) as events:
+        after = max(status.seq - arguments.lines, 0)
+        async with watch(core_of(session), session.key, after, views.is_sent_inline) as events:
             async for event in events:
                 assert isinstance(event, Entry), "nothing streams to a reader of the store"
                 if arguments.json:

@@ -32,7 +32,7 @@ async def sessions(config: Config, arguments: Namespace) -> None:
     rows = [
         (
             each.key,
-            each.activity,
+            "damaged" if each.damage else each.activity,
             each.generation,
             len(each.turns),
             len(each.jobs),
@@ -41,6 +41,8 @@ async def sessions(config: Config, arguments: Namespace) -> None:
         for each in found
     ]
     show_table(("SESSION", "ACTIVITY", "GENERATION", "TURNS", "JOBS", "UPDATED"), rows, empty="No sessions.")
+    if any(each.damage for each in found):
+        tell("A damaged session takes only `turnkeep reset KEY [--delete]`. `turnkeep doctor` says more.")
     _warn_if_stopped(config, any(status.turns for status in found))
 
 

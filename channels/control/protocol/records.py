@@ -195,6 +195,8 @@ class SessionRow:
     undeliverable_count: int
     deleted: bool
     parent: str | None = None
+    damage: str = ""
+    """Why its state cannot be read. It then takes only a reset or a delete."""
 
 
 @frozen(kw_only=True)

@@ -3,12 +3,19 @@
 import hashlib
 import hmac
 import ipaddress
+import re
 from typing import Any
 from urllib.parse import urlsplit
 
 from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.session.subagents import CHILD
 from turnkeep.channels.control.protocol.methods import Change, Method, SessionsImport
 from turnkeep.channels.control.settings import ControlSettings, Token
+
+FORK = ":fork:"
+
+# What the gateway adds to a key to name a subagent, or a fork that was given no target.
+_DERIVED = re.compile(rf"({CHILD}[0-9]+|{FORK}[0-9a-f]{{16}})(:|\Z)")
 
 
 def authenticate(settings: ControlSettings, presented: str) -> Token:
@@ -31,10 +38,17 @@ def why_not(token: Token, method: type[Method[Any]]) -> str:
     return ""
 
 
+def reaches(token: Token, key: str) -> bool:
+    """By the key's root: `acme:subagent:1` belongs to `acme`, which the prefix `acme:` does not cover."""
+    return _DERIVED.split(key, maxsplit=1)[0].startswith(token.prefix)
+
+
 def check_key(token: Token, key: str) -> None:
-    if not key.startswith(token.prefix):
+    if not reaches(token, key):
         raise Refused(
-            f"This token reaches only sessions whose keys start with {token.prefix!r}.", "forbidden"
+            f"This token reaches only sessions whose keys start with {token.prefix!r}, "
+            "and the subagents and forks of those.",
+            "forbidden",
         )
 
 

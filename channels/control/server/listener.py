@@ -1,5 +1,6 @@
 """`open_control`: the WebSocket, the console and the probes, on one port."""
 
+import math
 import ssl
 import traceback
 from collections.abc import AsyncIterator
@@ -20,9 +21,10 @@ from turnkeep.channels.control.server.http import Head, Page, plain, read_head, 
 from turnkeep.channels.control.server.peer import Shared
 from turnkeep.channels.control.settings import ControlSettings
 from turnkeep.channels.observability import metrics
-from turnkeep.channels.observability.probes import probe
+from turnkeep.channels.observability.probes import Readiness
 
 ACCEPT_RETRY_SECONDS = 0.1
+ACCEPT_LOG_SECONDS = 60.0
 SHUTDOWN_SECONDS = 3 * LINGER_SECONDS
 
 # Past the limit there is still room to answer probes, and to say why others are turned away.
@@ -50,12 +52,14 @@ async def open_control(runtime: Runtime, settings: ControlSettings) -> AsyncIter
     with ExitStack() as stack:
         for listener in listeners:
             stack.callback(listener.socket.close)
-        measures = metrics.Metrics(core)
+        readiness = Readiness(core)
+        measures = metrics.Metrics(core, readiness)
         stack.enter_context(core.observing(measures.observe))
-        server = _Server(Shared(runtime, core, settings), measures, tls)
+        server = _Server(Shared(runtime, core, settings, readiness), measures, tls)
 
         async with background() as connections:
             async with background() as accepting:
+                accepting.start_soon(readiness.keep_current)
                 for listener in listeners:
                     accepting.start_soon(server.accept, listener, connections)
                 yield Control(sockets.url_of(settings, listeners[0]), sockets.port_of(listeners[0]))
@@ -75,11 +79,14 @@ class _Server:
         self._clients: set[trio.Event] = set()
 
     async def accept(self, listener: trio.SocketListener, nursery: trio.Nursery) -> None:
+        logged_at = -math.inf
         while True:
             try:
                 stream = await listener.accept()
             except OSError as error:
-                log.error("The control channel cannot accept a connection: %s", error)
+                if trio.current_time() - logged_at >= ACCEPT_LOG_SECONDS:
+                    logged_at = trio.current_time()
+                    log.error("The control channel cannot accept a connection, and keeps trying: %s", error)
                 await trio.sleep(ACCEPT_RETRY_SECONDS)
                 continue
 
@@ -155,7 +162,7 @@ class _Server:
             case "/healthz":
                 return plain(200, "ok")
             case "/readyz":
-                problem = await probe(self._core)
+                problem = await self._shared.readiness.probe()
                 return plain(503, problem) if problem else plain(200, "ok")
             case "/metrics":
                 return plain(200, self._metrics.render(len(self._clients)), metrics.CONTENT_TYPE)

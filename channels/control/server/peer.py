@@ -1,19 +1,22 @@
 """A client that has shown its token, as the handlers see it."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 
 import trio
 from attrs import Factory, frozen
 
 from turnkeep.actors.api.core import Core
 from turnkeep.actors.api.directory import Order, sessions_with
-from turnkeep.actors.api.runtime import Hit, Runtime
+from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.api.session import Session
+from turnkeep.actors.contracts import checks, limits
+from turnkeep.actors.contracts.messages import Message
 from turnkeep.actors.session.status import SessionStatus
 from turnkeep.channels.control.server import access
 from turnkeep.channels.control.server.outlet import Outlet
 from turnkeep.channels.control.server.subscriptions import Subscriptions
 from turnkeep.channels.control.settings import ControlSettings, Token
+from turnkeep.channels.observability.probes import Readiness
 from turnkeep.storage.contract import Topic
 
 
@@ -24,6 +27,7 @@ class Shared:
     runtime: Runtime
     core: Core
     settings: ControlSettings
+    readiness: Readiness
     stopping: trio.Event = Factory(trio.Event)
     resolved: dict[str, str] = Factory(dict)
     """The sessions of the latest approvals that were resolved without a key."""
@@ -38,8 +42,12 @@ class Peer:
         self.subscriptions = subscriptions
         self.core = shared.core
         self.limits = shared.settings.limits
+        self.readiness = shared.readiness
         self.resolved = shared.resolved
         self._runtime = shared.runtime
+
+    def reaches(self, key: str) -> bool:
+        return access.reaches(self.token, key)
 
     def session(self, key: str) -> Session:
         access.check_key(self.token, key)
@@ -49,14 +57,25 @@ class Peer:
         self, prefix: str, after: str | None, limit: int, *, active: bool, order: Order
     ) -> list[SessionStatus]:
         prefix = access.narrowed(self.token, prefix)
-        return await self._runtime.sessions(
-            prefix=prefix, after=after, limit=limit, active=active, order=order
-        )
+        found: list[SessionStatus] = []
+        last: SessionStatus | str | None = after
+        while len(found) < limit:
+            page = await self._runtime.sessions(
+                prefix=prefix, after=last, limit=limit, active=active, order=order
+            )
+            found += [status for status in page if self.reaches(status.key)]
+            if len(page) < limit:
+                break
+            last = page[-1]
+        return found[:limit]
 
-    async def search(self, words: str, key: str | None, prefix: str, limit: int) -> list[Hit]:
+    def search(
+        self, words: str, key: str | None, prefix: str, limit: int
+    ) -> AsyncGenerator[tuple[str, Message], None]:
         key = None if key is None else self.session(key).key
         prefix = access.narrowed(self.token, prefix)
-        return await self._runtime.search(words, key=key, prefix=prefix, limit=limit)
+        checks.text(words, "The search", limits.NAME_CHARACTERS, empty=False)
+        return self.core.journal.hits(words, key=key, prefix=prefix, limit=limit, admits=self.reaches)
 
     async def statuses(self, key: str | None, topic: Topic) -> AsyncIterator[SessionStatus]:
         """One session, or all that have the topic."""
@@ -65,4 +84,5 @@ class Peer:
             return
 
         async for status in sessions_with(self.core.journal, topic, self.token.prefix):
-            yield status
+            if self.reaches(status.key):
+                yield status

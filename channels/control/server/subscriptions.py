@@ -1,5 +1,6 @@
 """One connection's subscriptions. Each is a task that goes no faster than the client reads."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 
@@ -65,10 +66,10 @@ class Subscriptions:
             raise
         return subscription
 
-    def follow_list(self, prefix: str) -> None:
+    def follow_list(self, reaches: Callable[[str], bool]) -> None:
         if self._list is None:
             self._list = trio.CancelScope()
-            self._nursery.start_soon(self._send_list_changes, prefix, self._list)
+            self._nursery.start_soon(self._send_list_changes, reaches, self._list)
 
     def leave(self, key: str | None) -> None:
         if key is None and self._list:
@@ -143,12 +144,12 @@ class Subscriptions:
                     for turn in entry.settles:
                         emit(views.ending(key, turn, entry))
 
-    async def _send_list_changes(self, prefix: str, scope: trio.CancelScope) -> None:
+    async def _send_list_changes(self, reaches: Callable[[str], bool], scope: trio.CancelScope) -> None:
         changed: dict[str, None] = {}
         waiting = trio.lowlevel.ParkingLot()
 
         def on_change(key: str) -> None:
-            if key.startswith(prefix):
+            if reaches(key):
                 changed[key] = None
                 waiting.unpark()
 

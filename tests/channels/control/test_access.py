@@ -143,3 +143,44 @@ async def test_a_port_in_use_is_named():
         with pytest.raises(CannotListen, match=f"{port}: Address already in use.*--port"):
             async with serving(port=port):
                 pass
+
+
+async def test_a_child_or_a_fork_is_reached_only_by_who_may_reach_its_root():
+    runtime = {"builtin_tools": ["spawn"], "policy": {"launch": "ask", "spawn": "allow"}}
+    async with (
+        serving(tokens=TOKENS, runtime=runtime) as served,
+        bare(served.url) as owner,
+        bare(served.url, "the-tenant") as tenant,
+    ):
+        await tenant.call("sessions.subscribe")
+        for root in ("mine:z", "mine"):
+            await owner.call("sessions.subscribe", key=f"{root}:subagent:1")
+            await owner.say(root, 'call spawn {"task": "call launch"}')
+            await owner.until(lambda f, key=f"{root}:subagent:1": _asks_approval(f, key))
+        fork = (await owner.call("sessions.fork", key="mine"))["key"]
+        await owner.say("mine:subagent:1:subagent:1", "launch")
+
+        for key in ("mine:subagent:1", "mine:subagent:1:subagent:1", fork):
+            for name in METHODS.keys() - {"connect", "health", "sessions.list"}:
+                assert (await tenant.error(name, key=key, **ANY_PARAMS))["code"] == "FORBIDDEN", name
+        assert (await tenant.error("sessions.fork", key="mine:z", target="mine:subagent:2"))[
+            "code"
+        ] == "FORBIDDEN"
+        tenant.frames[:] = [frame for frame in tenant.frames if "error" not in frame]
+
+        first = await tenant.call("sessions.list", limit=1)
+        second = await tenant.call("sessions.list", limit=1, after=first["next"])
+        assert [page["sessions"][0]["key"] for page in (first, second)] == ["mine:z", "mine:z:subagent:1"]
+        [hit] = (await tenant.call("sessions.search", query="launch", limit=1))["hits"]
+        assert hit["key"].startswith("mine:z")
+        for name in ("approvals.list", "turns.list", "jobs.list"):
+            assert "mine:z" in str(await tenant.call(name))
+
+        await tenant.say("mine:subagent:last", "hi")
+        await tenant.until(lambda f: f.get("event") == "sessions.changed" and "subagent:last" in str(f))
+        assert "mine:subagent:1" not in str(tenant.frames) and fork not in str(tenant.frames)
+
+
+def _asks_approval(frame, key):
+    payload = frame.get("payload", {})
+    return payload.get("key") == key and payload.get("entry", {}).get("label") == "approval"

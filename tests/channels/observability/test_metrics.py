@@ -1,6 +1,8 @@
 from pathlib import Path
 
-from tests.support.control import bare, http, metric, serving
+import trio
+
+from tests.support.control import bare, http, metric, serving, until_metric
 from turnkeep.actors.api.core import core_of
 
 
@@ -44,3 +46,28 @@ async def test_a_gateway_that_drains_is_alive_and_not_ready():
         assert await http(served.port, "/healthz") == (200, "ok\n")
         error = await client.error("chat.send", key="a", message="hi")
         assert (error["code"], error["retryable"]) == ("UNAVAILABLE", True)
+
+
+async def test_waits_for_a_model_slot_and_for_a_claim_are_shown():
+    async with serving(runtime={"max_model_calls": 1}) as served, bare(served.url) as client:
+        await client.call("chat.send", key="a", message="hold")
+        await served.model.holding.wait()
+        await client.call("chat.send", key="b", message="hi")
+        await until_metric(served.port, 'waiting{resource="model"}', 1)
+
+        served.model.release.set()
+        await until_metric(served.port, 'waits_total{resource="model"}', 1)
+        assert await metric(served.port, 'wait_seconds_total{resource="model"}') > 0
+        assert await metric(served.port, 'waiting{resource="thread"}') == 0
+
+        granted = trio.Event()
+
+        async def intercept(operation, key, when):
+            if operation == "claim":
+                await granted.wait()
+
+        core_of(served.runtime).writer().host.store.intercept = intercept
+        await client.post("chat.send", key="c", message="hi")
+        await until_metric(served.port, "claiming_sessions", 1)
+        granted.set()
+        await until_metric(served.port, "claiming_sessions", 0)

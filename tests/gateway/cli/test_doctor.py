@@ -1,4 +1,5 @@
 import json
+import resource
 import sqlite3
 from contextlib import closing
 
@@ -87,3 +88,11 @@ def test_the_configuration_is_checked_before_there_is_a_store(tmp_path):
     assert "Set OPENAI_API_KEY" in problems(Gateway(tmp_path, 'model = "openai:x"'), 2)
     assert "absent.pem" in problems(Gateway(tmp_path, 'gateway.tls_certificate = "absent.pem"'), 2)
     assert not (tmp_path / "state.db").exists()
+
+
+def test_a_disk_with_no_room_is_a_problem(running):
+    def fill_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1, 1))
+
+    result = running.run("doctor", preexec_fn=fill_disk)
+    assert result.returncode == 1 and "File too large" in result.stdout

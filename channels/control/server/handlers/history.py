@@ -1,7 +1,6 @@
 """Pages of a session's log. They are read a little at a time, so huge messages never pile up in memory."""
 
 from contextlib import aclosing
-from typing import cast
 
 from turnkeep.actors.context.journal import erased_through
 from turnkeep.actors.contracts import limits
@@ -47,7 +46,9 @@ async def attachment(peer: Peer, request: methods.ChatAttachment) -> records.Med
     if not isinstance(block, Image | File):
         raise Refused(f"Message {request.seq} has no attachment at index {request.index}.", "not_found")
     [whole] = (await peer.core.journal.whole(key, Message("user", (block,)))).content
-    return views.media(cast(Image | File, whole), whole=True)
+    if not isinstance(whole, Image | File):
+        raise Refused(f"That attachment of message {request.seq} is no longer in the store.", "not_found")
+    return views.media(whole, whole=True)
 
 
 def page_size(limit: int) -> int:

@@ -2,6 +2,7 @@
 
 import math
 import os
+from contextlib import aclosing
 
 import trio
 from attrs import asdict
@@ -12,11 +13,10 @@ from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.session.draft import derive_id
 from turnkeep.actors.session.status import SessionStatus
 from turnkeep.channels.control.protocol import events, methods, records, results
-from turnkeep.channels.control.server import views
+from turnkeep.channels.control.server import access, views
 from turnkeep.channels.control.server.handlers.chat import settled
 from turnkeep.channels.control.server.handlers.history import page_size
 from turnkeep.channels.control.server.peer import Peer
-from turnkeep.channels.observability.probes import why_not_ready
 
 DONE = results.Done(ok=True)
 
@@ -24,12 +24,12 @@ PROGRESS_SECONDS = 0.1
 
 
 async def health(peer: Peer, request: methods.Health) -> results.Done:
-    return results.Done(ok=not why_not_ready(peer.core))
+    return results.Done(ok=not peer.readiness.problem())
 
 
 async def subscribe(peer: Peer, request: methods.SessionsSubscribe) -> results.Subscribed:
     if request.key is None:
-        peer.subscriptions.follow_list(peer.token.prefix)
+        peer.subscriptions.follow_list(peer.reaches)
         return results.Subscribed(cursor=0)
 
     if request.after is not None and request.after < 0:
@@ -71,12 +71,14 @@ async def status(peer: Peer, request: methods.SessionsStatus) -> results.Session
 async def search(peer: Peer, request: methods.SessionsSearch) -> results.Hits:
     hits: list[records.Hit] = []
     room = peer.limits.page_bytes
-    for hit in await peer.search(request.query, request.key, request.prefix, page_size(request.limit)):
-        shown = views.message(hit.message)
-        room -= views.weight(shown)
-        if room < 0 and hits:
-            break
-        hits.append(records.Hit(key=hit.session_key, message=shown))
+    found = peer.search(request.query, request.key, request.prefix, page_size(request.limit))
+    async with aclosing(found):
+        async for key, message in found:
+            shown = views.message(await peer.core.journal.whole(key, message, views.is_sent_inline))
+            room -= views.weight(shown)
+            if room < 0 and hits:
+                break
+            hits.append(records.Hit(key=key, message=shown))
 
     return results.Hits(hits=hits)
 
@@ -94,7 +96,7 @@ async def compact(peer: Peer, request: methods.SessionsCompact) -> results.Settl
 async def fork(peer: Peer, request: methods.SessionsFork) -> results.Forked:
     source = peer.session(request.key)
     id, _ = checks.request_id(request.idempotency_key)
-    target = peer.session(request.target or f"{source.key}:fork:{derive_id(source.key, id)}")
+    target = peer.session(request.target or f"{source.key}{access.FORK}{derive_id(source.key, id)}")
     await source.fork(target.key, turn_id=request.turn_id, id=id)
     return results.Forked(key=target.key)
 

@@ -40,7 +40,7 @@ async def _session_of(peer: Peer, approval_id: str) -> str:
             del peer.resolved[next(iter(peer.resolved))]
 
     key = peer.resolved.get(approval_id)
-    if key is None or not key.startswith(peer.token.prefix):
+    if key is None or not peer.reaches(key):
         raise Refused(f"No approval {approval_id[:100]!r} is pending.", "not_found")
     return key
 
