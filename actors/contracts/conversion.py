@@ -154,6 +154,8 @@ def _mistakes(error: Exception, place: Place) -> Iterator[Mistake]:
         case ExceptionGroup():
             forms = (str(ConversionError(_mistakes(inner, place))) for inner in error.exceptions)
             yield Mistake(place, Misfit("fits none of its forms: " + "; or ".join(forms)))
+        case ConversionError():
+            yield from (Mistake((*place, *inner.place), inner.error) for inner in error.mistakes)
         case TypeError() | ValueError():
             yield Mistake(place, error)
         case _:

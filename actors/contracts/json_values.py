@@ -4,7 +4,6 @@ import dataclasses
 import enum
 import json
 import math
-import sys
 from collections.abc import Mapping
 from datetime import date, time
 from decimal import Decimal
@@ -56,7 +55,7 @@ def _plain(value: Any, place: Place, strict: bool) -> object:
     if (fields := _fields_of(value, place, strict)) is not NotImplemented:
         return _plain(fields, place, strict)
     if strict:
-        raise _no_form(value, place)
+        raise TypeError(f"{subject_of(place)} is of type {type(value).__name__}, which has no JSON form")
     return str(value)
 
 
@@ -68,14 +67,10 @@ def _fields_of(value: Any, place: Place, strict: bool) -> object:
             for field in attrs.fields(kind)
             if field.init or not strict
         }
-    if "pydantic" in sys.modules and hasattr(kind, "__pydantic_serializer__"):
+    if hasattr(kind, "__pydantic_serializer__"):
+        from turnkeep.actors.contracts.pydantic_types import dumped
 
-        def unknown(inner: object) -> object:
-            return _plain(inner, place, strict)
-
-        return kind.__pydantic_serializer__.to_python(
-            value, mode="json", by_alias=True, round_trip=strict, fallback=unknown
-        )
+        return dumped(value, place, strict, lambda inner: _plain(inner, place, strict))
     if dataclasses.is_dataclass(kind):
         fields = dataclasses.fields(kind)
         return {field.name: getattr(value, field.name) for field in fields if field.init or not strict}
@@ -93,7 +88,3 @@ def _key(key: object, place: Place, strict: bool) -> object:
 
 def _rank(item: object) -> tuple[float, str]:
     return (item, "") if isinstance(item, int | float) else (math.inf, json.dumps(item))
-
-
-def _no_form(value: object, place: Place) -> TypeError:
-    return TypeError(f"{subject_of(place)} is of type {type(value).__name__}, which has no JSON form")

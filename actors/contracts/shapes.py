@@ -8,8 +8,8 @@ import enum
 import inspect
 import json
 import typing
-from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from functools import partial, reduce
 from pathlib import Path
 from types import GenericAlias, NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired, Required, Union, get_args, get_origin
@@ -18,6 +18,10 @@ import attrs
 from attrs import evolve
 
 from turnkeep.actors.contracts.conversion import Misfit, Shape, is_number
+from turnkeep.actors.contracts.json_values import to_json
+from turnkeep.actors.contracts.notes import is_constraint, is_field, libraries_of, needs_pydantic, unpacked
+from turnkeep.actors.contracts.schema_nodes import with_definitions_on_top
+from turnkeep.actors.contracts.written_values import WRITTEN_SHAPES
 
 
 def instance_of(*kinds: type) -> Callable[[object], bool]:
@@ -34,6 +38,17 @@ JSON_SHAPES: dict[Any, Shape] = {
     Path: Shape("a string", instance_of(str), Path, {"type": "string"}),
     list: Shape("an array", instance_of(list, tuple)),
     dict: Shape("an object", instance_of(Mapping)),
+    **WRITTEN_SHAPES,
+}
+
+SCHEMA_TYPES = {
+    "null": JSON_SHAPES[None],
+    "boolean": JSON_SHAPES[bool],
+    "integer": JSON_SHAPES[int],
+    "number": JSON_SHAPES[float],
+    "string": JSON_SHAPES[str],
+    "array": JSON_SHAPES[list],
+    "object": JSON_SHAPES[dict],
 }
 
 UNSPOKEN_NONE = evolve(JSON_SHAPES[None], expected="")
@@ -59,20 +74,26 @@ class Member(NamedTuple):
     shape: Shape
     required: bool
     default: object = inspect.Parameter.empty
+    make_default: Callable[[dict[str, Any]], object] | None = None
+    """From the other members, for a default that Python itself would not fill in."""
 
 
 def shape_of(annotation: Any, dialect: Dialect = JSON, within: tuple[type, ...] = ()) -> Shape:
-    """Raises `TypeError` for a type that cannot be written."""
+    """Raises `TypeError` for a type that cannot be written, or a constraint that cannot be enforced."""
+    shape = _shape_of(annotation, dialect, within)
+    schema = with_definitions_on_top(shape.schema)
+    return shape if schema is shape.schema else evolve(shape, schema=schema)
+
+
+def _shape_of(annotation: Any, dialect: Dialect, within: tuple[type, ...]) -> Shape:
     origin = get_origin(annotation) or annotation
     arguments = get_args(annotation)
 
     def inner(hint: object) -> Shape:
-        return shape_of(hint, dialect, within)
+        return _shape_of(hint, dialect, within)
 
     if origin is Annotated:
-        shape = next((note for note in arguments if isinstance(note, Shape)), None) or inner(arguments[0])
-        notes = [note for note in arguments[1:] if isinstance(note, str)]
-        return evolve(shape, schema=shape.schema | {"description": notes[-1]}) if notes else shape
+        return _annotated(arguments[0], list(unpacked(arguments[1:])), inner)
     if origin in (Required, NotRequired):
         return inner(arguments[0])
     if origin is Literal or isinstance(annotation, enum.EnumMeta):
@@ -82,10 +103,10 @@ def shape_of(annotation: Any, dialect: Dialect = JSON, within: tuple[type, ...] 
         return _union([inner(argument) for argument in arguments])
     if origin is tuple and arguments and arguments[-1] is not ...:
         return _fixed_array([inner(argument) for argument in arguments], dialect)
-    if origin in (list, tuple, Sequence):
+    if origin in (list, tuple, Sequence, set, frozenset, Set):
         item = inner(arguments[0] if arguments else Any)
         schema: dict[str, Any] = {"type": "array", "items": item.schema}
-        build = None if origin is list else tuple
+        build = {list: None, set: set, frozenset: frozenset, Set: frozenset}.get(origin, tuple)
         return evolve(dialect.shapes[list], schema=schema, contents=GenericAlias(list, item), build=build)
     if origin in (dict, Mapping) and (not arguments or arguments[0] in (str, Any)):
         item = inner(arguments[1] if arguments else Any)
@@ -97,28 +118,115 @@ def shape_of(annotation: Any, dialect: Dialect = JSON, within: tuple[type, ...] 
         return inner(annotation.__supertype__)
     if type(annotation).__name__ == "TypeAliasType" and annotation not in within:
         return shape_of(annotation.__value__, dialect, (*within, annotation))
+    if hasattr(annotation, "__pydantic_validator__"):
+        return _by_pydantic(annotation)
     if _is_record(annotation):
         members = _members(annotation, dialect, within)
-        shape = evolve(object_shape(members, dialect), build=lambda fields: annotation(**fields))
-        return dialect.record(annotation, shape)
+        return dialect.record(annotation, object_shape(members, dialect, annotation))
+    if needs_pydantic(annotation) or needs_pydantic(origin):
+        return _by_pydantic(annotation)
 
     raise TypeError(
         f"{inspect.formatannotation(annotation)} has no JSON form. Use str, int, float, bool, None, Literal, "
-        "Enum, list, tuple, dict with str keys, TypedDict, an attrs class, a dataclass or a union of them"
+        "Enum, date, time, datetime, Decimal, UUID, list, tuple, set, dict with str keys, TypedDict, "
+        "an attrs class, a dataclass, a Pydantic model or a union of them"
     )
 
 
-def object_shape(members: Sequence[Member], dialect: Dialect = JSON) -> Shape:
-    """An object with these members and no others."""
+def member_of(
+    name: str,
+    hint: Any,
+    required: bool,
+    default: object,
+    dialect: Dialect = JSON,
+    within: tuple[type, ...] = (),
+) -> Member:
+    """Pydantic's `Field` can hold the default, from inside `Annotated` or from the default's own place."""
+    if is_field(default):
+        hint = Annotated[hint, default]
+    shape = _shape_of(hint, dialect, within)
+
+    notes = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
+    if required or is_field(default):
+        for field in reversed([note for note in notes if is_field(note)]):
+            if not field.is_required():
+                shown = inspect.Parameter.empty if field.default_factory else field.default
+                return Member(name, shape, False, shown, partial(_default_from, field))
+        return Member(name, shape, True)
+    return Member(name, shape, False, default)
+
+
+def _default_from(field: Any, others: dict[str, Any]) -> object:
+    return field.get_default(call_default_factory=True, validated_data=others)
+
+
+def object_shape(
+    members: Sequence[Member], dialect: Dialect = JSON, record: Callable[..., object] | None = None
+) -> Shape:
+    """An object with these members and no others. It becomes a `record`, or else a dict."""
+    makers = {member.name: member.make_default for member in members if member.make_default}
+
+    def build(fields: dict[str, Any]) -> object:
+        for name, make in makers.items():
+            if name not in fields:
+                fields[name] = make(fields)
+        return record(**fields) if record else fields
+
     schema = {
         "type": "object",
         "properties": {member.name: member.shape.schema | _default_of(member) for member in members},
         "required": [member.name for member in members if member.required],
         "additionalProperties": False,
     }
-    shapes = {name: shape if required else NotRequired[shape] for name, shape, required, _ in members}
+    shapes = {name: shape if required else NotRequired[shape] for name, shape, required, *_ in members}
     contents = typing.TypedDict("Members", shapes)  # type: ignore[misc]
-    return evolve(dialect.shapes[dict], schema=schema, prepare=dict, contents=contents)
+    return evolve(
+        dialect.shapes[dict],
+        schema=with_definitions_on_top(schema),
+        prepare=dict,
+        contents=contents,
+        build=build,
+    )
+
+
+def _annotated(hint: Any, notes: Sequence[object], inner: Callable[[object], Shape]) -> Shape:
+    if any(map(needs_pydantic, notes)):
+        shape = _by_pydantic(Annotated[hint, *notes])
+    else:
+        shape = next((note for note in notes if isinstance(note, Shape)), None) or inner(hint)
+        for note in filter(is_constraint, notes):
+            if "annotated_types" not in libraries_of(note):
+                raise TypeError(f"{note!r} cannot be enforced. Use annotated-types or Pydantic's Field")
+
+            from turnkeep.actors.contracts.constraints import constrained
+
+            shape = constrained(shape, list(_classes_of(hint)), note)
+
+    texts = [note for note in notes if isinstance(note, str)]
+    return evolve(shape, schema=shape.schema | {"description": texts[-1]}) if texts else shape
+
+
+def _classes_of(hint: Any) -> Iterator[type]:
+    """Those that a converted value can have, apart from None."""
+    origin, arguments = get_origin(hint) or hint, get_args(hint)
+    if origin in (Union, UnionType, Annotated, Required, NotRequired):
+        for argument in arguments[: 1 if origin is Annotated else None]:
+            yield from _classes_of(argument)
+    elif origin is Literal:
+        yield from (type(option) for option in arguments if option is not None)
+    elif isinstance(hint, typing.NewType):
+        yield from _classes_of(hint.__supertype__)
+    elif type(hint).__name__ == "TypeAliasType":
+        yield from _classes_of(hint.__value__)
+    elif origin not in (None, NoneType):
+        is_class = isinstance(origin, type) and origin is not Any
+        yield dict if hasattr(origin, "__total__") else origin if is_class else object
+
+
+def _by_pydantic(annotation: Any) -> Shape:
+    from turnkeep.actors.contracts.pydantic_types import pydantic_shape
+
+    return pydantic_shape(annotation, SCHEMA_TYPES)
 
 
 def _choice(options: Sequence[object]) -> Shape:
@@ -197,7 +305,7 @@ def _members(record: Any, dialect: Dialect, within: tuple[type, ...]) -> list[Me
         raise TypeError(f"a type in {record.__name__} cannot be found ({error})") from None
 
     def member(name: str, hint: object, required: bool, default: object = inspect.Parameter.empty) -> Member:
-        return Member(name, shape_of(hint, dialect, (*within, record)), required, default)
+        return member_of(name, hint, required, default, dialect, (*within, record))
 
     if attrs.has(record):
         return [
@@ -224,6 +332,8 @@ def _default_of(member: Member) -> dict[str, object]:
     default = member.default
     if isinstance(default, enum.Enum) and default is not attrs.NOTHING:
         default = default.value
+    if type(default) in WRITTEN_SHAPES:
+        default = json.loads(to_json(default))
     try:
         return {"default": json.loads(json.dumps(default, allow_nan=False))}
     except (TypeError, ValueError):

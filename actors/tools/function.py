@@ -3,8 +3,6 @@
 import functools
 import inspect
 import threading
-import types
-import typing
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, get_args, overload
@@ -15,8 +13,8 @@ from attrs import evolve, field, frozen
 from turnkeep.actors.contracts.conversion import ConversionError
 from turnkeep.actors.contracts.event_loops import trio_only
 from turnkeep.actors.contracts.model import TOOL_NAME, ToolSpec
-from turnkeep.actors.contracts.shapes import Member, object_shape, shape_of
 from turnkeep.actors.contracts.tool import Policy, Tool, ToolContext, ToolError
+from turnkeep.actors.tools.signatures import read_signature
 from turnkeep.actors.tools.user_functions import call
 
 P = ParamSpec("P")
@@ -28,6 +26,8 @@ class FunctionTool(Tool, Generic[P, R]):
     """A tool that can still be called as the function that it was made from."""
 
     function: Callable[P, R] = field(kw_only=True)
+    schema: Mapping[str, Any] | None = field(default=None, kw_only=True)
+    """The JSON Schema that it was given, if any."""
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -46,12 +46,18 @@ def tool(
     name: str | None = ...,
     policy: Policy = ...,
     aliases: Sequence[str] = ...,
+    schema: Mapping[str, Any] | None = ...,
 ) -> FunctionTool[P, R]: ...
 
 
 @overload
 def tool(
-    *, repeatable: bool = ..., name: str | None = ..., policy: Policy = ..., aliases: Sequence[str] = ...
+    *,
+    repeatable: bool = ...,
+    name: str | None = ...,
+    policy: Policy = ...,
+    aliases: Sequence[str] = ...,
+    schema: Mapping[str, Any] | None = ...,
 ) -> _Decorator: ...
 
 
@@ -63,6 +69,7 @@ def tool(
     name: str | None = None,
     policy: Policy = "allow",
     aliases: Sequence[str] = (),
+    schema: Mapping[str, Any] | None = None,
 ) -> Any:
     """Make a typed function, sync or async, into a tool.
 
@@ -70,11 +77,14 @@ def tool(
     parameter of type `ToolContext` is filled in by the runtime. Say `repeatable=True` if a call that a crash
     interrupted may be run again. A sync function runs in a thread, which cancellation abandons.
     `aliases` are the tool's earlier names, which pending calls and policies may still use.
+    With a `schema`, the model reads that JSON Schema instead, and the arguments must fit it.
     """
     if function is None:
-        return functools.partial(tool, repeatable=repeatable, name=name, policy=policy, aliases=aliases)
+        return functools.partial(
+            tool, repeatable=repeatable, name=name, policy=policy, aliases=aliases, schema=schema
+        )
     if isinstance(function, FunctionTool):
-        function = function.function
+        function, schema = function.function, function.schema if schema is None else schema
     if not callable(function):
         raise TypeError(f"@tool takes a function, not {function!r}. Give options by name: @tool(name=...)")
 
@@ -83,14 +93,13 @@ def tool(
     try:
         _check(original, name, policy)
         _check_aliases(aliases)
-        members, context_names = _read_signature(function, original)
+        signature = read_signature(function, original, schema)
     except TypeError as error:
         raise TypeError(f"Cannot make the tool {name!r}: {error}.") from None
-    shape = object_shape(members)
 
     def convert(arguments: Mapping[str, Any]) -> Any:
         try:
-            return shape.convert(arguments)
+            return signature.convert(arguments)
         except ConversionError as error:
             raise ToolError(f"Wrong arguments for {name}: {error}") from None
 
@@ -100,13 +109,20 @@ def tool(
     @trio_only
     async def invoke(arguments: Mapping[str, Any], context: ToolContext) -> object:
         values = convert(arguments)
-        if context_names:
-            values |= dict.fromkeys(context_names, _for_any_thread(context))
+        if signature.context_names:
+            values |= dict.fromkeys(signature.context_names, _for_any_thread(context))
         return await call(function, **values)
 
-    spec = ToolSpec(name, inspect.cleandoc(original.__doc__ or ""), shape.schema)
+    spec = ToolSpec(name, inspect.cleandoc(original.__doc__ or ""), signature.schema)
     return FunctionTool(
-        spec, invoke, repeatable, policy, aliases=tuple(aliases), check=check, function=function
+        spec,
+        invoke,
+        repeatable,
+        policy,
+        aliases=tuple(aliases),
+        check=check,
+        function=function,
+        schema=schema,
     )
 
 
@@ -130,49 +146,6 @@ def _check(original: object, name: str, policy: str) -> None:
 def _check_aliases(aliases: Sequence[str]) -> None:
     if isinstance(aliases, str) or not all(isinstance(a, str) and TOOL_NAME.fullmatch(a) for a in aliases):
         raise TypeError(f"its aliases are {aliases!r}. Give a list of the names that it had before")
-
-
-def _read_signature(function: Callable[..., Any], original: object) -> tuple[list[Member], list[str]]:
-    """The parameters that the model gives, and the names of those that take the context."""
-    members = []
-    context_names = []
-    # What a partial has bound is the host's choice, not the model's.
-    bound = function.keywords if isinstance(function, functools.partial) else {}
-
-    for name, parameter in inspect.signature(function).parameters.items():
-        if name in bound:
-            continue
-
-        annotation = _annotation_of(parameter, getattr(original, "__globals__", {}))
-        if annotation in (ToolContext, ToolContext | None):
-            context_names.append(name)
-            continue
-
-        try:
-            shape = shape_of(annotation)
-        except TypeError as error:
-            raise TypeError(f"in `{name}`, {error}") from None
-        members.append(Member(name, shape, parameter.default is parameter.empty, parameter.default))
-
-    return members, context_names
-
-
-def _annotation_of(parameter: inspect.Parameter, namespace: dict[str, Any]) -> Any:
-    name = parameter.name
-    if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-        raise TypeError(f"`{name}` is {parameter.kind.description}. Use plain named parameters")
-    if parameter.annotation is parameter.empty:
-        advice = "For a method, use tool(instance.method)" if name == "self" else f"Write `{name}: str`, say"
-        raise TypeError(f"`{name}` has no type. {advice}")
-
-    # One at a time, so that a return type that is imported only for type checkers does no harm.
-    holder = types.SimpleNamespace(__annotations__={name: parameter.annotation})
-    try:
-        return typing.get_type_hints(holder, namespace, include_extras=True)[name]
-    except (NameError, AttributeError, SyntaxError) as error:
-        raise TypeError(
-            f"the type of `{name}` cannot be found ({error}). Define it at module level"
-        ) from None
 
 
 def _for_any_thread(context: ToolContext) -> ToolContext:

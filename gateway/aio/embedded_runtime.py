@@ -74,7 +74,8 @@ async def open_runtime(
 
 def _host_tool(bridge: Bridge, made: Tool) -> Tool:
     if isinstance(made, FunctionTool):
-        return evolve(made, invoke=tool(_host_function(bridge, made.function), name=made.spec.name).invoke)
+        on_host = tool(_host_function(bridge, made.function), name=made.spec.name, schema=made.schema)
+        return evolve(made, invoke=on_host.invoke)
     if is_trio_only(made.invoke):
         return made
 

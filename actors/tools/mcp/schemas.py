@@ -1,6 +1,6 @@
 """Mends a tool's input schema, because a provider refuses a whole request over one that it dislikes.
 
-A constraint that is dropped is not lost: the server checks the arguments itself.
+A constraint that is dropped is not lost: the arguments are still checked against the schema as it was given.
 """
 
 import copy
@@ -16,20 +16,12 @@ from attrs import frozen
 from jsonschema import Draft202012Validator, FormatChecker  # type: ignore[import-untyped]
 
 from turnkeep.actors.contracts.limits import JSON_DEPTH
+from turnkeep.actors.contracts.schema_nodes import HOLD_A_LIST, HOLD_A_TABLE, HOLD_ONE, Schema, nodes
 from turnkeep.storage.depth import nests_deeper
-
-Schema = dict[str, Any]
 
 LARGEST_SCHEMA = 200_000
 # Anthropic's rule, which it applies to the top level only.
 VALID_KEY = re.compile("[A-Za-z0-9_.-]{1,64}")
-
-HOLD_ONE = (
-    *("items", "additionalItems", "unevaluatedItems", "contains", "not", "if", "then", "else"),
-    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
-)
-HOLD_A_LIST = ("allOf", "anyOf", "oneOf", "prefixItems")
-HOLD_A_TABLE = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 
 _validator = Draft202012Validator(Draft202012Validator.META_SCHEMA, format_checker=FormatChecker(["regex"]))
 
@@ -51,12 +43,12 @@ def mend(given: object) -> Mended:
         raise ValueError(f"its input schema is over {JSON_DEPTH} levels or {LARGEST_SCHEMA:,} characters")
 
     schema = copy.deepcopy(given)
-    changes = [change for node in _nodes(schema) for change in _make_valid(node)]
+    changes = [change for node in nodes(schema) for change in _make_valid(node)]
     changes += _flatten(schema)
-    changes += [change for node in _nodes(schema) for change in _complete(node)]
+    changes += [change for node in nodes(schema) for change in _complete(node)]
     original_keys = _rename_arguments(schema)
     changes += [f"the argument {old!r} is now {new}" for new, old in original_keys.items()]
-    changes += [change for node in _nodes(schema) for change in _drop_dangling(node, schema)]
+    changes += [change for node in nodes(schema) for change in _drop_dangling(node, schema)]
     return Mended(schema, original_keys, list(dict.fromkeys(changes)))
 
 
@@ -70,19 +62,6 @@ def fitted(name: str, valid: re.Pattern[str]) -> str:
 
 def add_description(node: Schema, text: str) -> None:
     node["description"] = f"{text}\n\n{node.get('description', '')}".strip()
-
-
-def _nodes(node: Schema) -> Iterator[Schema]:
-    """A node comes before its children are looked up, so that the caller can change them."""
-    yield node
-    for keyword, value in node.items():
-        if keyword in HOLD_A_TABLE:
-            children = list(value.values())
-        else:
-            children = value if keyword in HOLD_A_LIST else [value] if keyword in HOLD_ONE else []
-        for child in children:
-            if isinstance(child, dict):
-                yield from _nodes(child)
 
 
 def _types_of(node: Schema) -> list[Any]:

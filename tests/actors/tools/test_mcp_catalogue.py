@@ -161,3 +161,16 @@ async def test_two_tools_with_one_name_are_reported(tmp_path, caplog):
         caplog.clear()
         async with turnkeep.open_runtime(store=":memory:", **options):
             assert "2 tools are named 'a__b__c'" in caplog.text
+
+
+async def test_the_check_refuses_only_what_is_surely_wrong(tmp_path):
+    code = {"oneOf": [{"type": "string", "pattern": "^a"}, {"type": "string", "pattern": "^b"}]}
+    schema = having(count=NUMBER, code=code) | {"required": ["count"]}
+    async with connected(tmp_path, scripted(tmp_path, tool("find", schema))) as tools:
+        find = named(tools, "find")
+
+    find.check({"count": 1, "code": "for the server to judge"})
+    with pytest.raises(turnkeep.ToolError, match="`count` is missing"):
+        find.check({})
+    with pytest.raises(turnkeep.ToolError, match="`code` fits none of its forms"):
+        find.check({"count": 1, "code": 2})
