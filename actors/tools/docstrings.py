@@ -12,12 +12,18 @@ def parameter_descriptions(docstring: str) -> dict[str, str]:
     if not LISTS_PARAMETERS.search(docstring):
         return {}
 
-    from docstring_parser import parse
+    from docstring_parser import ParseError, parse
 
-    # The parser sets the first line apart when it takes off indentation, which would hide a list there.
+    try:
+        # The parser sets the first line apart when it takes off indentation, which would hide a list there.
+        parameters = parse(f"\n{docstring}").params
+    except (ParseError, IndexError):
+        # The model still reads the whole docstring.
+        return {}
+
     return {
         name.strip(): parameter.description
-        for parameter in parse(f"\n{docstring}").params
+        for parameter in parameters
         for name in parameter.arg_name.split(",")
         if parameter.description
     }

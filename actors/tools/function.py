@@ -84,7 +84,8 @@ def tool(
             tool, repeatable=repeatable, name=name, policy=policy, aliases=aliases, schema=schema
         )
     if isinstance(function, FunctionTool):
-        function, schema = function.function, function.schema if schema is None else schema
+        schema = function.schema if schema is None else schema
+        function = function.function
     if not callable(function):
         raise TypeError(f"@tool takes a function, not {function!r}. Give options by name: @tool(name=...)")
 

@@ -23,7 +23,7 @@ from turnkeep.actors.contracts.conversion import (
 from turnkeep.actors.contracts.schema_nodes import Schema
 from turnkeep.actors.contracts.shapes import SCHEMA_TYPES
 from turnkeep.actors.contracts.written_values import WRITTEN_SHAPES
-from turnkeep.actors.tools.mcp.schemas import mend
+from turnkeep.actors.tools.provider_schemas import mend
 
 FORMATS = FormatChecker(["email", "ipv4", "ipv6"])
 """A fixed list, because the library's own depends on what else is installed."""

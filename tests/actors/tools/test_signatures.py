@@ -246,7 +246,7 @@ def test_a_docstring_describes_the_arguments(docstring):
     assert described == ["In English.", "Wins."]
 
 
-@pytest.mark.parametrize("docstring", ["Args:\n", "Find.\n\nArgs:\n  no colon", ":param", ":param : :\n:key"])
+@pytest.mark.parametrize("docstring", ["Args:\n", "Find.\n\nArgs:\n  no colon", ":param", ":param x: a\n: :"])
 def test_a_docstring_that_cannot_be_parsed_does_no_harm(docstring):
     def find(city: str): ...
 
