@@ -12,7 +12,7 @@ import pytest
 import trio
 from attrs import Factory, define
 
-from turnkeep.actors.api.agent import make_agent
+from turnkeep.actors.api.agent_setup import make_agent
 from turnkeep.actors.api.channel import Channel
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.api.startup import start_core

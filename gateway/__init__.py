@@ -8,18 +8,22 @@ The names here are the public interface, with those of `turnkeep.aio`, `turnkeep
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from turnkeep.actors.contracts.control_flow import Denied, HandOff, Interrupted, StepFailed, StopRun, Wait
 from turnkeep.actors.contracts.messages import File, Image, Message, Text, Thinking, ToolCall, Usage
 from turnkeep.actors.contracts.model import Model, ModelError, ModelReply, ModelRequest, ToolSpec
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.replies import DeliveryDelayed, DeliveryRefused, Reply, Route
 from turnkeep.actors.contracts.settings import Settings
 from turnkeep.actors.contracts.streams import Delta, ToolOutput
-from turnkeep.actors.contracts.tool import OutputPage, Tool, ToolContext, ToolError
+from turnkeep.actors.contracts.tool import CommandResult, OutputPage, Tool, ToolContext, ToolError
 from turnkeep.actors.tools.function import FunctionTool, tool
 from turnkeep.storage.contract import StoreError
 
 # These bring in the whole runtime, which a client, a plugin or a module of tools does not need.
 _ON_FIRST_USE = {
+    "Agent": "turnkeep.actors.api.agent",
+    "Run": "turnkeep.actors.effects.run",
+    "WaitInfo": "turnkeep.actors.session.status",
     "Approval": "turnkeep.actors.contracts.approvals",
     "Channel": "turnkeep.actors.api.channel",
     "History": "turnkeep.actors.api.session",
@@ -40,16 +44,18 @@ _ON_FIRST_USE = {
 }
 
 if TYPE_CHECKING:
+    from turnkeep.actors.api.agent import Agent
     from turnkeep.actors.api.channel import Channel
     from turnkeep.actors.api.runtime import Hit, Runtime
     from turnkeep.actors.api.session import History, Session
     from turnkeep.actors.api.turn import Outcome, Turn
     from turnkeep.actors.api.watcher import Watcher
     from turnkeep.actors.contracts.approvals import Approval
+    from turnkeep.actors.effects.run import Run
     from turnkeep.actors.models.choice import choose_model
     from turnkeep.actors.session.outbox import Undeliverable
     from turnkeep.actors.session.schedules import Schedule
-    from turnkeep.actors.session.status import JobInfo, SessionStatus, TurnStatus
+    from turnkeep.actors.session.status import JobInfo, SessionStatus, TurnStatus, WaitInfo
     from turnkeep.actors.tools.mcp import McpServer
     from turnkeep.embedded_runtime import open_runtime
 else:
@@ -64,16 +70,21 @@ else:
 
 
 __all__ = [
+    "Agent",
     "Approval",
     "Channel",
+    "CommandResult",
     "DeliveryDelayed",
     "DeliveryRefused",
     "Delta",
+    "Denied",
     "File",
     "FunctionTool",
+    "HandOff",
     "History",
     "Hit",
     "Image",
+    "Interrupted",
     "JobInfo",
     "McpServer",
     "Message",
@@ -86,11 +97,14 @@ __all__ = [
     "Refused",
     "Reply",
     "Route",
+    "Run",
     "Runtime",
     "Schedule",
     "Session",
     "SessionStatus",
     "Settings",
+    "StepFailed",
+    "StopRun",
     "StoreError",
     "Text",
     "Thinking",
@@ -104,6 +118,8 @@ __all__ = [
     "TurnStatus",
     "Undeliverable",
     "Usage",
+    "Wait",
+    "WaitInfo",
     "Watcher",
     "choose_model",
     "open_runtime",

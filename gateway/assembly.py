@@ -7,12 +7,12 @@ from typing import NoReturn
 
 from attrs import evolve
 
-from turnkeep.actors.api.agent import known_names
+from turnkeep.actors.api.agent_setup import known_names
 from turnkeep.actors.api.channel import Channel
 from turnkeep.actors.api.core import Core
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.api.startup import read_only_core, start_core
-from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.tool import Tool
 from turnkeep.actors.contracts.workspaces import OUTPUT_FOLDER
@@ -47,7 +47,7 @@ class Assembly:
         self._mcp_servers = _mcp_servers(config)
         self._channels = _channels(config, required=serving)
         self._tracing = _tracing(config)
-        self.agent_for: Callable[[str], Agent] = make_agents(config, lambda: self._mcp_tools())
+        self.agent_for: Callable[[str], ResolvedAgent] = make_agents(config, lambda: self._mcp_tools())
         self.policy_audit = _policy_audit(config, self.agent_for(""))
         self.missing_servers: dict[str, str] = {}
         """The MCP servers that did not start when the tools were opened, each with the cause."""
@@ -155,7 +155,7 @@ def _mcp_servers(config: Config) -> dict[str, McpServer]:
     return servers
 
 
-def _policy_audit(config: Config, agent: Agent) -> PolicyAudit:
+def _policy_audit(config: Config, agent: ResolvedAgent) -> PolicyAudit:
     policies = {"tools.policy": config.tables.tools.policy}
     for pattern, override in config.tables.sessions.items():
         policies[f"{join('sessions', pattern)}.tools.policy"] = override.tools.policy

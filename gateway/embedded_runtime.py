@@ -11,7 +11,8 @@ from typing import Any
 
 from attrs import evolve
 
-from turnkeep.actors.api.agent import DEFAULT_BUILTINS, known_names
+from turnkeep.actors.api.agent import Agent, Chooser, with_agent
+from turnkeep.actors.api.agent_setup import DEFAULT_BUILTINS, known_names
 from turnkeep.actors.api.channel import Channel
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.api.startup import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE, start_core
@@ -19,7 +20,7 @@ from turnkeep.actors.contracts.model import Model
 from turnkeep.actors.contracts.settings import Settings
 from turnkeep.actors.contracts.tool import Policy, Tool
 from turnkeep.actors.contracts.workspaces import OUTPUT_FOLDER
-from turnkeep.actors.models.choice import warn_of_too_many_tools
+from turnkeep.actors.models.choice import keys_of, warn_of_too_many_tools
 from turnkeep.actors.processes.shell import open_commands
 from turnkeep.actors.tools.mcp import McpServer, open_mcp
 from turnkeep.actors.tools.policy_audit import PolicyAudit
@@ -32,6 +33,7 @@ from turnkeep.storage.locations import MEMORY, Location, is_postgres, open_store
 async def open_runtime(
     *,
     store: Location | Store,
+    agent: Agent | Chooser | None = None,
     model: str | Model = "demo",
     base_url: str | None = None,
     api_key: str | None = None,
@@ -51,6 +53,9 @@ async def open_runtime(
 ) -> AsyncIterator[Runtime]:
     """Open a store, and resume every turn that is open in it.
 
+    `agent` is an `Agent`, or a function from a session's key and its agent's name to one. The arguments from
+    `model` to `hooks` are the short way to one agent, and beside `agent` they are what it starts from.
+
     Leaving the block gives runs `drain` seconds to finish, and leaves the rest for the next start.
     Cancelling it stops at once, which the next start counts as a crash.
     """
@@ -69,7 +74,9 @@ async def open_with(options: Options) -> AsyncIterator[Runtime]:
             open_commands(output_folder=folder / OUTPUT_FOLDER, secrets=secrets) as commands,
             open_mcp(options.mcp, commands=commands, secrets=secrets, audit=audit) as mcp_tools,
         ):
-            agent = evolve(agent, changing_tools=mcp_tools)
+            agent = with_agent(evolve(agent, changing_tools=mcp_tools), options.given_agent)
+            for value in keys_of(agent.models):
+                secrets.add(value)
             warn_of_too_many_tools(agent)
             async with start_core(
                 opened,

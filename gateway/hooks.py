@@ -1,5 +1,21 @@
 """The events that hooks are given. `docs/hooks.md` is the manual."""
 
-from turnkeep.actors.contracts.hooks import ContextEvent, HookEvent, ResetEvent, SettledEvent, ToolEvent
+from turnkeep.actors.contracts.hooks import (
+    ApprovalEvent,
+    ContextEvent,
+    HookEvent,
+    ResetEvent,
+    SettledEvent,
+    ToolEvent,
+    UsageEvent,
+)
 
-__all__ = ["ContextEvent", "HookEvent", "ResetEvent", "SettledEvent", "ToolEvent"]
+__all__ = [
+    "ApprovalEvent",
+    "ContextEvent",
+    "HookEvent",
+    "ResetEvent",
+    "SettledEvent",
+    "ToolEvent",
+    "UsageEvent",
+]

@@ -10,9 +10,10 @@ from typing import Any
 
 from attrs import frozen
 
-from turnkeep.actors.api.agent import make_agent
+from turnkeep.actors.api.agent import Agent, Chooser, with_agent
+from turnkeep.actors.api.agent_setup import make_agent
 from turnkeep.actors.api.channel import Channel
-from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.model import Model
 from turnkeep.actors.contracts.secrets import Secrets, passwords_in
 from turnkeep.actors.contracts.settings import Settings
@@ -34,6 +35,7 @@ class Options:
     """Models are chosen, and plugins are loaded into `tools` and `hooks`."""
 
     store: Location | Store
+    given_agent: Agent | Chooser | None
     models: list[Model]
     instructions: str
     tools: list[Tool]
@@ -48,7 +50,7 @@ class Options:
     drain: float
     secrets: Secrets
 
-    def agent(self, workspace: Path) -> Agent:
+    def agent(self, workspace: Path) -> ResolvedAgent:
         return make_agent(
             self.models,
             workspace=workspace,
@@ -82,6 +84,10 @@ def _is_channel(value: object) -> bool:
 _Rules = Mapping[str, tuple[Callable[[Any], bool], str]]
 _VALUES: _Rules = {
     "store": (_is_store, 'a path, ":memory:", a postgresql:// URL or an open Store'),
+    "agent": (
+        lambda value: value is None or isinstance(value, Agent) or callable(value),
+        "a turnkeep.Agent or a function",
+    ),
     "base_url": (_unset_or(str), "text"),
     "api_key": (_unset_or(str), "text"),
     "instructions": (_unset_or(str), "text"),
@@ -124,6 +130,7 @@ def checked_options(arguments: Mapping[str, Any]) -> Options:
 
     options = Options(
         store=store,
+        given_agent=given["agent"],
         models=models,
         instructions=given["instructions"] or "",
         tools=[item if isinstance(item, Tool) else tool(item) for item in tools],
@@ -140,7 +147,7 @@ def checked_options(arguments: Mapping[str, Any]) -> Options:
     )
 
     # These raise for what is no model, for unknown or repeated names, and for a server that cannot work.
-    options.agent(Path())
+    with_agent(options.agent(Path()), options.given_agent)
     for name, server in options.mcp.items():
         prepared(name, server, secrets)
     return options

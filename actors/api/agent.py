@@ -1,81 +1,152 @@
-"""Makes an `Agent` from what a user writes: plain functions, and the names of built-in tools."""
+"""An agent as its author describes it, and how that is laid over a runtime's own options."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
-from turnkeep.actors.contracts.agent import Agent
-from turnkeep.actors.contracts.hooks import HOOK_NAMES, HookName, name_hooks
+from attrs import evolve, field, frozen
+from attrs.converters import optional
+
+from turnkeep.actors.api.agent_setup import ALL_BUILTINS, OPTIONAL_BUILTINS, builtins_named, make_agent
+from turnkeep.actors.contracts.agent import ResolvedAgent
+from turnkeep.actors.contracts.hooks import name_hooks
 from turnkeep.actors.contracts.model import Model
 from turnkeep.actors.contracts.settings import Settings
+from turnkeep.actors.contracts.shapes import shape_of
 from turnkeep.actors.contracts.tool import Policy, Tool
-from turnkeep.actors.tools.function import tool
+from turnkeep.actors.effects.run import Run
+from turnkeep.actors.models.choice import choose_model
+from turnkeep.actors.tools.user_functions import call
 
-ALL_BUILTINS = (
-    *("exec", "read_output", "jobs", "spawn", "schedule", "set_state", "recall"),
-    *("read", "write", "edit", "send_file"),
-)
-DEFAULT_BUILTINS = ("recall", "set_state")
-"""For an embedded runtime: those that reach nothing outside the session."""
+Loop = Callable[[Run], Awaitable[object]]
+
+MODELS_REMEMBERED = 256
 
 
-def make_agent(
-    models: Sequence[Model],
-    *,
-    workspace: Path,
-    instructions: str = "",
-    tools: Sequence[Tool | Callable[..., Any]] = (),
-    builtin_tools: Sequence[str] = DEFAULT_BUILTINS,
-    policy: Mapping[str, Policy],
-    hooks: Sequence[Callable[..., Any]] = (),
-    settings: Settings,
-) -> Agent:
-    """A user's tool takes the place of a built-in one of the same name."""
-    for model in models:
-        if not isinstance(getattr(model, "name", None), str) or not hasattr(model, "complete"):
-            raise TypeError(
-                f"A model has a `name` and a `complete` method. This {type(model).__name__} has not."
-            )
+def _items(value: Iterable[Any]) -> tuple[Any, ...]:
+    if isinstance(value, str):
+        raise TypeError(f"Give a list, such as [{value!r}].")
+    return tuple(value)
 
-    own = [item if isinstance(item, Tool) else tool(item) for item in tools]
-    for name, count in Counter(item.spec.name for item in own).items():
-        if count > 1:
-            raise ValueError(f"{count} tools are named {name!r}. Rename one with @tool(name=...).")
-    for name, choice in policy.items():
-        if choice not in get_args(Policy):
-            raise ValueError(f"The policy for {name!r} is {choice!r}. Use 'allow', 'ask' or 'deny'.")
 
-    return Agent(
-        models=tuple(models),
-        workspace=workspace,
-        instructions=instructions,
-        tools=(*_builtins(builtin_tools), *own),
-        policy=dict(policy),
-        hooks=name_hooks((_event_of(function), function) for function in hooks),
-        settings=settings,
+@frozen(kw_only=True, eq=False)
+class Agent:
+    """What answers in a session. Everything is optional, and a mistake raises at once.
+
+    `model`, `instructions`, `builtin_tools` and `settings` that are left out are the runtime's own. Tools and
+    hooks are added to the runtime's. `policy` holds where the runtime's policy does not name the tool.
+    """
+
+    name: str = ""
+    model: str | Model | None = None
+    fallbacks: Sequence[str | Model] = field(default=(), converter=_items)
+    instructions: str | None = None
+    tools: Sequence[Tool | Callable[..., Any]] = field(default=(), converter=_items)
+    builtin_tools: Sequence[str] | None = field(default=None, converter=optional(_items))
+    policy: Mapping[str, Policy] | Policy | None = None
+    """By a tool's name or a pattern, or one for all."""
+    hooks: Sequence[Callable[..., Any]] = field(default=(), converter=_items)
+    settings: Settings | None = None
+    output: Any = None
+    """The type of `Outcome.value`."""
+    approver: Literal["host", "chat"] = "host"
+    """With `host`, no chat message can approve, and the question is not sent to the chat."""
+    loop: Loop | None = None
+    """An async function that takes the place of the built-in loop. `model` then only writes summaries."""
+
+    _own: ResolvedAgent = field(init=False, repr=False)
+
+    @_own.default
+    def _check(self) -> ResolvedAgent:
+        checks = {
+            "name": isinstance(self.name, str),
+            "instructions": isinstance(self.instructions, str | None),
+            "settings": isinstance(self.settings, Settings | None),
+            "loop": self.loop is None or callable(self.loop),
+        }
+        for name, fits in checks.items():
+            if not fits:
+                raise TypeError(f"An agent's {name} cannot be a {type(getattr(self, name)).__name__}.")
+        if self.approver not in ("host", "chat"):
+            raise ValueError(f"approver is {self.approver!r}. Use 'host' or 'chat'.")
+
+        own = make_agent(
+            [model for model in (self.model, *self.fallbacks) if not isinstance(model, str | None)],
+            workspace=Path(),
+            tools=self.tools,
+            builtin_tools=(),
+            policy=self.policy
+            if isinstance(self.policy, Mapping)
+            else {"*": self.policy}
+            if self.policy
+            else {},
+            hooks=self.hooks,
+            settings=self.settings or _DEFAULT_SETTINGS,
+        )
+        builtins_named(self.builtin_tools or ())
+        return evolve(own, output=None if self.output is None else shape_of(self.output))
+
+
+Chooser = Callable[[str, str | None], Agent | Awaitable[Agent]]
+
+_DEFAULT_SETTINGS = Settings()
+
+
+def with_agent(
+    base: ResolvedAgent, given: Agent | Chooser | None, model_named: Callable[[str], Model] = choose_model
+) -> ResolvedAgent:
+    """`base` holds the runtime's own options."""
+    if given is None:
+        return base
+
+    model_named = lru_cache(MODELS_REMEMBERED)(model_named)
+    if isinstance(given, Agent):
+        return _laid_over(base, given, model_named)
+
+    known: WeakKeyDictionary[Agent, ResolvedAgent] = WeakKeyDictionary()
+
+    async def choose(key: str, name: str | None) -> ResolvedAgent:
+        agent = await call(given, key, name)
+        if not isinstance(agent, Agent):
+            raise TypeError(f"A chooser returns a turnkeep.Agent, not {type(agent).__name__}.")
+        if agent not in known:
+            known[agent] = evolve(_laid_over(base, agent, model_named), choose=choose)
+        return known[agent]
+
+    return evolve(base, choose=choose, approver="host")
+
+
+def _laid_over(base: ResolvedAgent, agent: Agent, model_named: Callable[[str], Model]) -> ResolvedAgent:
+    own = agent._own
+    models = [
+        model_named(each) if isinstance(each, str) else each
+        for each in (agent.model, *agent.fallbacks)
+        if each
+    ]
+    if agent.model is None and agent.loop is None:
+        models = [*base.models, *models]
+
+    inherited = base.tools
+    if agent.builtin_tools is not None:
+        builtins = {*ALL_BUILTINS, *OPTIONAL_BUILTINS}
+        inherited = (
+            *builtins_named(agent.builtin_tools),
+            *(each for each in base.tools if each.spec.name not in builtins),
+        )
+
+    functions = [(hook.event, hook.function) for hook in (*base.hooks, *own.hooks)]
+    return evolve(
+        base,
+        name=agent.name,
+        models=models,
+        instructions=base.instructions if agent.instructions is None else agent.instructions,
+        tools=(*inherited, *own.tools),
+        own_policy=own.policy,
+        hooks=name_hooks(functions),
+        settings=agent.settings or base.settings,
+        output=own.output,
+        approver=agent.approver,
+        loop=agent.loop,
     )
-
-
-def known_names(agent: Agent) -> list[str]:
-    """Those that a policy can hold without an MCP server. It may name a built-in tool that is off."""
-    return list(dict.fromkeys((*ALL_BUILTINS, *(item.spec.name for item in agent.tools))))
-
-
-def _builtins(names: Sequence[str]) -> list[Tool]:
-    from turnkeep.actors.effects.session_tools import SESSION_TOOLS
-    from turnkeep.actors.tools.files import FILE_TOOLS
-
-    known = {item.spec.name: item for item in (*SESSION_TOOLS, *FILE_TOOLS)}
-    for name in names:
-        if name not in known:
-            raise ValueError(f"There is no built-in tool {name!r}. They are: {', '.join(known)}.")
-    return [known[name] for name in names]
-
-
-def _event_of(function: Callable[..., Any]) -> HookName:
-    name = getattr(function, "__name__", repr(function))
-    for event in HOOK_NAMES:
-        if name == event:
-            return event
-    raise ValueError(f"{name} is not named for a hook. Call it one of: {', '.join(HOOK_NAMES)}.")

@@ -9,7 +9,7 @@ from attrs import Factory, frozen
 
 from turnkeep.actors.context.journal import Journal
 from turnkeep.actors.contracts import checks
-from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.contracts.tool import Commands
@@ -28,7 +28,7 @@ class Core:
     feed: Feed
     commands: Commands
     secrets: Secrets
-    agent_for: Callable[[str], Agent]
+    agent_for: Callable[[str], ResolvedAgent]
     health: Health = Factory(Health)
     queues: Mapping[str, Waits] = Factory(dict)
     observers: list[Callable[[Committed], None]] = Factory(list)

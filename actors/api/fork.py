@@ -83,7 +83,7 @@ class _Copier:
         match entry:
             case Message():
                 # The turns were settled in the source. Here they are only history.
-                self._waiting.append(evolve(entry, turn="", settles=(), status=None))
+                self._waiting.append(evolve(entry, turn="", settles=(), status=None, run_usage=None))
             case Compacted():
                 self._waiting.append(evolve(entry, keep_from=self._renumbered(entry.keep_from - 1) + 1))
             case Trimmed():

@@ -1,7 +1,7 @@
 """A handle on one session. It holds nothing but the key, so make one whenever you need it."""
 
 import json
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Literal, get_args
 
@@ -15,13 +15,14 @@ from turnkeep.actors.context.journal import erased_through
 from turnkeep.actors.contracts import checks, limits
 from turnkeep.actors.contracts.approvals import Decision
 from turnkeep.actors.contracts.entries import JobEnded
-from turnkeep.actors.contracts.messages import File, Image, Message, Text
+from turnkeep.actors.contracts.messages import File, Image, Message, Text, Usage
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.replies import Route
 from turnkeep.actors.contracts.settings import QUEUE_MODES, QueueMode
 from turnkeep.actors.contracts.tool import OutputPage
 from turnkeep.actors.kernel.behaviour import KeyedRequest
 from turnkeep.actors.session.aborts import Abort
+from turnkeep.actors.session.agents import SetAgent
 from turnkeep.actors.session.approvals import Resolve
 from turnkeep.actors.session.history_edits import Inject
 from turnkeep.actors.session.intake import Send
@@ -30,6 +31,8 @@ from turnkeep.actors.session.resets import Reset
 from turnkeep.actors.session.saved_values import SetNote, SetState
 from turnkeep.actors.session.schedules import AddSchedule, Missed, RemoveSchedule
 from turnkeep.actors.session.status import JobInfo, SessionStatus, job_info, status_of
+from turnkeep.actors.session.takeover import ReplyAsAgent, SetPaused
+from turnkeep.actors.session.waits import Complete
 
 ENDED_JOBS_LISTED = 50
 OUTPUT_PAGE = 64 * 1024
@@ -70,11 +73,13 @@ class Session:
         route: Route | None = None,
         privileged: bool = True,
         hold: float = 0.0,
+        metadata: Mapping[str, Any] | None = None,
     ) -> Turn:
         """Store a message. From here on it gets a reply or a notice, whatever happens to this process.
 
         `route` has the reply delivered by a channel. Without `privileged`, the sender cannot approve or
         reset. `hold` waits that many seconds for more parts, which then share one run and one reply.
+        `metadata` is your own JSON, which tools and hooks get and the model never sees.
         """
         checks.text(text, "The message", limits.TEXT_CHARACTERS)
         checks.text(sender, "The sender", limits.NAME_CHARACTERS)
@@ -95,7 +100,16 @@ class Session:
         scrub = self._core.secrets.scrub
         content = (Text(scrub(text)), *attachments) if text.strip() else tuple(attachments)
         quote = scrub(quote)[: limits.QUOTE_CHARACTERS]
-        request = Send(content, sender, quote, queue, route, bool(privileged), hold)
+        request = Send(
+            content,
+            sender,
+            quote,
+            queue,
+            route,
+            bool(privileged),
+            hold,
+            checks.metadata_json(metadata, self._core.secrets),
+        )
 
         turn_id, fresh = checks.request_id(id)
         answer = await self._core.ask_keyed(self.key, KeyedRequest(turn_id, request, fresh))
@@ -190,14 +204,70 @@ class Session:
         )
 
     async def resolve(
-        self, approval_id: str, decision: Decision, *, by: str = "", id: str | None = None
+        self,
+        approval_id: str,
+        decision: Decision,
+        *,
+        arguments: Mapping[str, Any] | None = None,
+        reason: str = "",
+        by: str = "",
+        id: str | None = None,
     ) -> None:
-        """Answer a pending approval. Only the first answer counts; later ones are refused."""
+        """Answer a pending approval. Only the first valid answer counts; later ones are refused.
+
+        `arguments` take the place of the model's. The model reads the `reason` for a denial.
+        """
         checks.text(approval_id, "The approval's id", limits.ID_CHARACTERS, empty=False)
         checks.one_of(decision, "The decision", get_args(Decision))
-        await self._core.ask(
-            self.key, Resolve(approval_id, decision, checks.text(by, "by", limits.NAME_CHARACTERS)), id
+        checks.text(by, "by", limits.NAME_CHARACTERS)
+        reason = self._core.secrets.scrub(checks.text(reason, "The reason", limits.NAME_CHARACTERS))
+        if not isinstance(arguments, Mapping | None):
+            raise Refused(f"The arguments must be a dict, not {type(arguments).__name__}.")
+
+        edited = (
+            "" if arguments is None else checks.as_json(arguments, "The arguments", limits.ANSWER_CHARACTERS)
         )
+        if self._core.secrets.scrub(edited) != edited:
+            raise Refused("The arguments hold one of the gateway's secrets, which is never stored.")
+        await self._core.ask(self.key, Resolve(approval_id, decision, by, reason, edited), id)
+
+    async def complete(
+        self, call_id: str, result: object, *, error: bool = False, id: str | None = None
+    ) -> None:
+        """End a tool's `Wait`, or a loop's `wait` of that name. Only the first answer counts.
+
+        One that comes while the tool or the loop is still on its way to the wait is kept for it.
+        """
+        checks.text(call_id, "The call's id", limits.ID_CHARACTERS, empty=False)
+        encoded = self._core.secrets.scrub(checks.as_json(result, "The result", limits.ANSWER_CHARACTERS))
+        await self._core.ask(self.key, Complete(call_id, encoded, bool(error)), id)
+
+    async def set_agent(self, name: str | None, *, id: str | None = None) -> None:
+        """Set the name that the chooser gets, from the next run on."""
+        if name is not None:
+            checks.text(name, "The agent's name", limits.ID_CHARACTERS, empty=False)
+        await self._core.ask(self.key, SetAgent(name), id)
+
+    async def usage(self) -> Usage:
+        """Of every model call, with retries, summaries and subagents. A delete clears it."""
+        return (await self._core.state(self.key)).usage
+
+    async def pause(self, *, id: str | None = None) -> None:
+        """Let a person take over. Messages are still accepted, and the agent starts nothing."""
+        await self._core.ask(self.key, SetPaused(True), id)
+
+    async def reply(self, text: str, *, by: str = "", id: str | None = None) -> int:
+        """Answer as the assistant. It settles the run's turns and all that wait. Returns its `seq`."""
+        text = self._core.secrets.scrub(checks.text(text, "The reply", limits.TEXT_CHARACTERS, empty=False))
+        if not text.strip():
+            raise Refused("The reply is empty.")
+
+        request = ReplyAsAgent(text, checks.text(by, "by", limits.NAME_CHARACTERS))
+        return (await self._core.ask(self.key, request, id))["seq"]
+
+    async def resume(self, *, id: str | None = None) -> None:
+        """Hand the session back. The agent answers what still waits."""
+        await self._core.ask(self.key, SetPaused(False), id)
 
     async def jobs(self) -> list[JobInfo]:
         """The latest jobs that have ended, then those that run."""
@@ -240,6 +310,7 @@ class Session:
         cron: str | None = None,
         timezone: str | None = None,
         missed: Missed = "once",
+        metadata: Mapping[str, Any] | None = None,
         id: str | None = None,
     ) -> str:
         """Start a run with this message `at` a Unix time, `every` so many seconds, or by `cron`.
@@ -251,7 +322,9 @@ class Session:
         checks.kind(every, "`every`", float | None)
         checks.kind(cron, "`cron`", str | None)
         checks.kind(timezone, "The time zone", str | None)
-        request = AddSchedule(message, at, every, cron, timezone, missed)
+        request = AddSchedule(
+            message, at, every, cron, timezone, missed, checks.metadata_json(metadata, self._core.secrets)
+        )
         return (await self._core.ask(self.key, request, id))["id"]
 
     async def unschedule(self, schedule_id: str, *, id: str | None = None) -> None:

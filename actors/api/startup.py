@@ -10,7 +10,7 @@ from turnkeep.actors.api.core import Core
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.context.journal import Journal
 from turnkeep.actors.contracts import limits
-from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.contracts.tool import Commands
 from turnkeep.actors.effects.behaviour import load_session
@@ -38,7 +38,7 @@ DRAIN_SECONDS = 5.0
 @asynccontextmanager
 async def start_core(
     store: Store,
-    agent_for: Callable[[str], Agent],
+    agent_for: Callable[[str], ResolvedAgent],
     *,
     commands: Commands,
     secrets: Secrets,
@@ -116,7 +116,7 @@ async def start_core(
                 services.feed.close()
 
 
-def read_only_core(store: Store, agent_for: Callable[[str], Agent], *, commands: Commands) -> Core:
+def read_only_core(store: Store, agent_for: Callable[[str], ResolvedAgent], *, commands: Commands) -> Core:
     """Reads, waits and watches by polling, and refuses every change."""
     return Core(
         journal=Journal(store),

@@ -1,16 +1,20 @@
 """An accepted message, and how it ended."""
 
+import json
 import math
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from typing import Any
 
 import trio
 from attrs import field, frozen
 
 from turnkeep.actors.api.core import Core
 from turnkeep.actors.context.journal import erased_through
+from turnkeep.actors.contracts.conversion import ConversionError
 from turnkeep.actors.contracts.limits import STORE_RETRY_SECONDS
-from turnkeep.actors.contracts.messages import Message, Status
+from turnkeep.actors.contracts.messages import NO_USAGE, Message, Status, Usage
 from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.effects.agents import ask_chooser
 from turnkeep.storage.contract import StoreUnavailable
 
 ERASED = "This turn has been erased, by a delete or by the retention rule."
@@ -23,6 +27,13 @@ class Outcome:
     """The reply if the status is `answered`, and otherwise the notice."""
     message: Message | None = field(default=None, repr=False, eq=False)
     """The same as a message of history, unless that has been erased."""
+    value: Any = field(default=None, eq=False)
+    """The answer as the agent's `output` type, or the JSON that a loop returned."""
+
+    @property
+    def usage(self) -> Usage:
+        """Of all the run's model calls. A subagent's count for the turn that its result makes."""
+        return (self.message and self.message.run_usage) or NO_USAGE
 
     @property
     def full_text(self) -> str:
@@ -55,7 +66,7 @@ class Turn:
 
             if waiter.message and waiter.message.status:
                 message = await core.journal.whole(self.session_key, waiter.message)
-                return Outcome(waiter.message.status, _last_words(message), message)
+                return await self._outcome(waiter.message.status, message)
             if outcome:
                 return outcome
 
@@ -75,8 +86,18 @@ class Turn:
 
         seq, status = settlement
         message = await core.journal.message(key, seq) if seq > erased_through(state) else None
-        return Outcome(status, _last_words(message) if message else ERASED, message)
+        return await self._outcome(status, message) if message else Outcome(status, ERASED)
 
+    async def _outcome(self, status: Status, message: Message) -> Outcome:
+        return Outcome(status, message.text or message.earlier, message, await self._value(message))
 
-def _last_words(message: Message) -> str:
-    return message.text or message.earlier
+    async def _value(self, message: Message) -> object:
+        """Plain JSON if the agent's type is no longer one that it fits."""
+        if not message.value:
+            return None
+
+        core, key, value = self._core, self.session_key, json.loads(message.value)
+        agent = await ask_chooser(key, core.agent_for(key), message.agent or None, core.secrets)
+        with suppress(ConversionError):
+            return agent.output.convert(value) if agent.output else value
+        return value

@@ -20,16 +20,16 @@ SHORTEST_WORTH_SUMMARISING = 100
 
 
 @frozen
-class Plan:
+class CompactionPlan:
     cut: int = 0
     """How many of the oldest messages to replace with a summary."""
     summary_tokens: int = 0
     trim: Trimmed | None = None
 
 
-def plan(messages: list[Message], tokens: int, target: int, *, stubs_may_do: bool) -> Plan:
+def plan(messages: list[Message], tokens: int, target: int, *, stubs_may_do: bool) -> CompactionPlan:
     if not messages:
-        return Plan()
+        return CompactionPlan()
 
     room = int(target * KEPT)
     cut, kept = _find_cut(messages, room)
@@ -37,14 +37,14 @@ def plan(messages: list[Message], tokens: int, target: int, *, stubs_may_do: boo
     if stubs_may_do and cut:
         stubs = Trimmed(messages[cut - 1].seq, STUB_CHARACTERS)
         if sum(map(tokens_in, edited(messages, stubs))) <= min(target * 1.5, tokens - 1):
-            return Plan(trim=stubs)
+            return CompactionPlan(trim=stubs)
 
     trim = _squeeze(messages[cut:], kept, room) if kept > target else None
     if tokens - kept < SHORTEST_WORTH_SUMMARISING:
-        return Plan(trim=trim)
+        return CompactionPlan(trim=trim)
 
     summary_tokens = min(max(target - room, 50), (tokens - kept) // 2, LONGEST_SUMMARY_TOKENS)
-    return Plan(cut, summary_tokens, trim)
+    return CompactionPlan(cut, summary_tokens, trim)
 
 
 def _find_cut(messages: Sequence[Message], room: int) -> tuple[int, int]:

@@ -55,14 +55,14 @@ def excerpt(message: Message, limit: int, *, attachments: bool = True) -> Messag
         after = [block for block in others if not isinstance(block, Thinking)]
         blocks = [*before, Text(cut(message.text, limit, advice, unseen)), *after]
 
-    return message if tuple(blocks) == message.content else evolve(message, content=tuple(blocks))
+    return message if tuple(blocks) == message.content else evolve(message, content=tuple(blocks), native="")
 
 
 def without_stubs(message: Message) -> Message:
     blocks = [
         _mention(block) if isinstance(block, ImageStub | FileStub) else block for block in message.content
     ]
-    return evolve(message, content=tuple(blocks))
+    return evolve(message, content=tuple(blocks), native="")
 
 
 def _mention(block: Image | File) -> Text:
@@ -72,7 +72,7 @@ def _mention(block: Image | File) -> Text:
 def placeholder(message: Message) -> Message:
     """Nothing of its content. Calls keep their ids and names, so that their results still pair up."""
     calls = [ToolCall(call.id, call.name, "{}") for call in message.calls]
-    return evolve(message, content=(Text(WITHHELD), *calls), quote="", sender="", earlier="")
+    return evolve(message, content=(Text(WITHHELD), *calls), quote="", sender="", earlier="", native="")
 
 
 def _shrunk(block: Block, limit: int) -> Block:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, suppress
-from typing import cast
+from typing import Any, cast
 
 import trio
 
@@ -221,6 +221,10 @@ class Journal:
         for name, seq in hits:
             if seq > erased[name] and (message := await self.message(name, seq, whole=False)):
                 yield name, message
+
+    async def marks(self, key: str, names: list[str]) -> list[Any]:
+        """The values of those that exist."""
+        return [json.loads(value) for value in (await self._store.marks(key, names)).values() if value]
 
     async def _mark(self, key: str, name: str) -> str:
         return (await self._store.marks(key, [name])).get(name, "null")

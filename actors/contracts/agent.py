@@ -1,11 +1,13 @@
-"""Everything that the operator chose for a session."""
+"""All that holds for one session, put together from an `Agent` and the runtime's own options."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any, Literal
 
 from attrs import field, frozen
 
+from turnkeep.actors.contracts.conversion import Shape
 from turnkeep.actors.contracts.hooks import Hook, HookName
 from turnkeep.actors.contracts.model import Model
 from turnkeep.actors.contracts.settings import Settings
@@ -14,7 +16,7 @@ from turnkeep.actors.contracts.workspaces import folder_name
 
 
 @frozen(kw_only=True, eq=False)
-class Agent:
+class ResolvedAgent:
     models: Sequence[Model]
     """The first choice, then its fallbacks."""
     workspace: Path
@@ -29,12 +31,37 @@ class Agent:
     hooks: Sequence[Hook] = ()
     settings: Settings = field(factory=Settings)
 
+    name: str = ""
+    own_policy: Mapping[str, Policy] = field(factory=dict)
+    """The `Agent`'s. It takes the place of the tools' defaults, so `policy` is asked first."""
+    output: Shape | None = None
+    approver: Literal["host", "chat"] = "chat"
+    loop: Callable[[Any], Awaitable[object]] | None = None
+
+    choose: "Callable[[str, str | None], Awaitable[ResolvedAgent]] | None" = None
+    """If set, it gives the agent from a session's key and the name that was set for it."""
+    problem: str = ""
+    """Why `choose` failed. This agent then only stands in, and starts no work."""
+
+    @property
+    def model_name(self) -> str:
+        return self.models[0].name if self.models else "the agent's own"
+
     def current_tools(self) -> dict[str, Tool]:
         return {tool.spec.name: tool for tool in (*self.changing_tools(), *self.tools)}
 
+    def tool_named(self, name: str) -> Tool | None:
+        """Also by a name that it used to have."""
+        tools = self.current_tools()
+        return tools.get(name) or next((tool for tool in tools.values() if name in tool.names), None)
+
     def policy_for(self, tool: Tool) -> Policy:
         entry = entry_for(tool, self.policy) if self.policy else None
-        return tool.policy if entry is None else self.policy[entry]
+        return self.default_policy(tool) if entry is None else self.policy[entry]
+
+    def default_policy(self, tool: Tool) -> Policy:
+        entry = entry_for(tool, self.own_policy) if self.own_policy else None
+        return tool.policy if entry is None else self.own_policy[entry]
 
     def hooks_for(self, event: HookName) -> list[Hook]:
         return [hook for hook in self.hooks if hook.event == event]

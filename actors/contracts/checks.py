@@ -2,12 +2,13 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from types import NoneType
 
 from turnkeep.actors.contracts import limits
 from turnkeep.actors.contracts.conversion import Shape
+from turnkeep.actors.contracts.json_values import to_json
 from turnkeep.actors.contracts.messages import File, Image, is_well_formed
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.replies import Route
@@ -100,4 +101,27 @@ def state_json(value: object, secrets: Secrets) -> str:
     size = len(encoded.encode("utf-8", "surrogatepass"))
     if size > limits.STATE_BYTES:
         raise Refused(f"The state has {size:,} bytes as JSON. The limit is {limits.STATE_BYTES:,}.")
+    return encoded
+
+
+def metadata_json(value: object, secrets: Secrets) -> str:
+    """Equal metadata has equal text, and none has the empty text."""
+    if value is not None and not isinstance(value, Mapping):
+        raise Refused(f"The metadata must be a dict, not {type(value).__name__}.")
+    if not value:
+        return ""
+
+    encoded = json.dumps(json.loads(as_json(value, "The metadata", limits.METADATA_BYTES)), sort_keys=True)
+    if secrets.scrub(encoded) != encoded:
+        raise Refused("The metadata holds one of the gateway's secrets, which is never stored.")
+    return encoded
+
+
+def as_json(value: object, what: str, longest: int) -> str:
+    try:
+        encoded = to_json(value, strict=True)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Refused(f"{what} cannot be stored as JSON: {error}.") from None
+    if len(encoded) > longest:
+        raise Refused(f"{what} has {len(encoded):,} characters as JSON. The limit is {longest:,}.")
     return encoded

@@ -7,7 +7,7 @@ from attrs import frozen
 from turnkeep.actors.contracts.hooks import ResetReason
 from turnkeep.actors.contracts.messages import Entry, Message
 
-JobKind = Literal["command", "subagent"]
+JobKind = Literal["command", "subagent", "wait", "call"]
 JobStatus = Literal["finished", "failed", "timed_out", "killed", "interrupted"]
 
 NoteEvent = Literal[

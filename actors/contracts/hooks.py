@@ -7,7 +7,8 @@ from typing import Any, Literal, get_args
 
 from attrs import field, frozen
 
-from turnkeep.actors.contracts.messages import Message, Status
+from turnkeep.actors.contracts.approvals import Approval
+from turnkeep.actors.contracts.messages import NO_USAGE, Message, Status, Usage
 
 HookName = Literal[
     "session_start",
@@ -17,6 +18,8 @@ HookName = Literal[
     "turn_settled",
     "before_compaction",
     "before_reset",
+    "approval_requested",
+    "after_model_call",
 ]
 HOOK_NAMES: tuple[HookName, ...] = get_args(HookName)
 
@@ -50,6 +53,8 @@ class HookEvent:
     session_key: str
     generation: int
     _locate_workspace: Callable[[], Path] = field(repr=False)
+    metadata: Mapping[str, Any] = field(factory=dict, repr=False, hash=False)
+    """What the host sent with the turn that led to this, or else with the latest."""
 
     @property
     def workspace(self) -> Path:
@@ -81,6 +86,26 @@ class ContextEvent(HookEvent):
 
     context: Sequence[Message] = field(repr=False)
     """What the model is about to read, or what is about to be summarised."""
+    usage: Usage = NO_USAGE
+    """Of the run so far."""
+    session_usage: Usage = NO_USAGE
+
+
+@frozen(kw_only=True)
+class ApprovalEvent(HookEvent):
+    """For `approval_requested`."""
+
+    approval: Approval
+
+
+@frozen(kw_only=True)
+class UsageEvent(HookEvent):
+    """For `after_model_call`."""
+
+    model: str
+    usage: Usage
+    purpose: Literal["reply", "summary"]
+    turn_id: str
 
 
 @frozen(kw_only=True)

@@ -63,7 +63,7 @@ def is_well_formed(block: object) -> bool:
 
 @frozen
 class Usage:
-    """Tokens of one model call. `input` leaves out those read from or written to the prompt cache."""
+    """Tokens of model calls. `input` leaves out those read from or written to the prompt cache."""
 
     input: int = 0
     output: int = 0
@@ -73,6 +73,17 @@ class Usage:
     @property
     def total(self) -> int:
         return self.input + self.output + self.cache_read + self.cache_write
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input + other.input,
+            self.output + other.output,
+            self.cache_read + other.cache_read,
+            self.cache_write + other.cache_write,
+        )
+
+
+NO_USAGE = Usage()
 
 
 @frozen(kw_only=True)
@@ -122,6 +133,14 @@ class Message(Entry):
     """For a message from a transcript: its identity there, and the fields that have no place above."""
     earlier: str = ""
     """For a reply or a notice: what the model wrote for the user earlier in the run, beside tool calls."""
+    run_usage: Usage | None = None
+    """For a reply or a notice: that of all the run's calls."""
+    value: str = ""
+    """For a typed answer: its JSON."""
+    agent: str = ""
+    """For a typed answer: the name that the session's agent was chosen by."""
+    native: str = ""
+    """What a framework needs to get its own message back. The view drops it where it edits the content."""
 
     @property
     def text(self) -> str:

@@ -58,7 +58,8 @@ class ModelError(Exception):
     a `refused` request goes straight to the next fallback model.
 
     `detail` holds the server's own words, which go to the log and not to the user. `objection` says that
-    something in the messages may be the cause of a refusal, so the runtime looks for it.
+    something in the messages may be the cause of a refusal, so the runtime looks for it. `usage` is what
+    the failed call was billed for.
     """
 
     def __init__(
@@ -69,12 +70,14 @@ class ModelError(Exception):
         retry_after: float | None = None,
         detail: str = "",
         objection: bool = False,
+        usage: Usage | None = None,
     ) -> None:
         super().__init__(message)
         self.kind = kind
         self.retry_after = retry_after
         self.detail = detail
         self.objection = objection
+        self.usage = usage
 
 
 class Model(Protocol):

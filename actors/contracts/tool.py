@@ -2,13 +2,23 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, get_args
 
 from attrs import field, frozen
 
 from turnkeep.actors.contracts.model import ToolSpec
+from turnkeep.actors.contracts.secrets import Secrets
 
-Policy = Literal["allow", "ask", "deny"]
+Verdict = Literal["allow", "ask-later", "ask", "deny"]
+"""From the least strict to the most."""
+
+
+def check_policy(policy: object, name: str) -> None:
+    if not callable(policy) and policy not in get_args(Verdict):
+        raise ValueError(
+            f"The policy for {name!r} is {policy!r}. "
+            "Use 'allow', 'ask' or 'deny', or else 'ask-later' or a function."
+        )
 
 
 class ToolError(Exception):
@@ -26,11 +36,24 @@ class ToolContext:
     _locate_workspace: Callable[[], Path] = field(repr=False)
     emit: Callable[[str], None] = field(repr=False)
     """Show output to watchers now. If the call is cut short, the model reads what was emitted."""
+    metadata: Mapping[str, Any] = field(factory=dict, kw_only=True, repr=False, hash=False)
+    """What the host sent with the turn. The model can neither read nor write it."""
 
     @property
     def workspace(self) -> Path:
         """The session's own folder, made on first use."""
         return self._locate_workspace()
+
+
+Policy = Verdict | Callable[[Mapping[str, Any], ToolContext], Verdict | Awaitable[Verdict]]
+"""A function decides for each call, from its arguments and its context."""
+
+
+@frozen
+class ScrubbingContext(ToolContext):
+    """For the built-in tools, which must know what the model is not shown."""
+
+    secrets: Secrets = field(repr=False)
 
 
 @frozen

@@ -3,10 +3,13 @@
 import logging
 from collections.abc import Mapping, Sequence
 
+from attrs import evolve
+
 from turnkeep.actors.context.live_view import LiveView
-from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.entries import Noted
 from turnkeep.actors.contracts.messages import Entry
+from turnkeep.actors.effects.agents import ask_chooser
 from turnkeep.actors.effects.perform import perform
 from turnkeep.actors.effects.scope import Committed, Scope, Services
 from turnkeep.actors.kernel.behaviour import (
@@ -20,24 +23,26 @@ from turnkeep.actors.kernel.behaviour import (
     Writes,
 )
 from turnkeep.actors.kernel.logs import log
+from turnkeep.actors.session.agents import name_to_choose_by
 from turnkeep.actors.session.codec import part_names
 from turnkeep.actors.session.compaction import Summary
 from turnkeep.actors.session.draft import Facts
 from turnkeep.actors.session.parts import StateParts
+from turnkeep.actors.session.runs import Loop
 from turnkeep.actors.session.state import State
 from turnkeep.actors.session.status import topics
 from turnkeep.actors.session.step import overdue, step, wanted
-from turnkeep.actors.session.tool_loop import ToolLoop
 from turnkeep.storage.contract import Topic
 
 
 async def load_session(
-    key: str, agent: Agent, stored: str | None, services: Services, actor: Reporter
+    key: str, agent: ResolvedAgent, stored: str | None, services: Services, actor: Reporter
 ) -> "SessionBehaviour":
     state = await services.journal.read_state(key, stored)
     if state.damage:
         log.error("Session %r takes nothing but a reset or a delete. %s", key, state.damage)
 
+    agent = await ask_chooser(key, agent, name_to_choose_by(state), services.secrets)
     view = LiveView(services.journal, key, state, agent.settings.context_window)
     return SessionBehaviour(Scope(key, agent, services, view, state, actor), stored)
 
@@ -56,6 +61,8 @@ class SessionBehaviour:
     def step(
         self, state: State, mail: object, now: float, fetched: Fetched, clock: ClockSetting
     ) -> Step[State]:
+        if self._facts.agent is not self._scope.agent:
+            self._facts = evolve(self._facts, agent=self._scope.agent)
         return step(state, mail, now, self._facts, fetched, clock)
 
     def encode(self, state: State, writes: Writes) -> str:
@@ -87,6 +94,7 @@ class SessionBehaviour:
         scope, services = self._scope, self._scope.services
         scope.state = state
         self._parts.committed()
+        scope.changed.unpark_all()
         if entries:
             scope.view.committed(state, entries)
             services.feed.committed(scope.key, entries)
@@ -106,7 +114,7 @@ class SessionBehaviour:
     def _leave_to_a_gateway(self) -> None:
         """As after an orderly stop, it still takes requests, and its run loses no time or attempt."""
         effects = wanted(self.state).values()
-        wants_model = any(isinstance(effect, ToolLoop | Summary) for effect in effects)
+        wants_model = any(isinstance(effect, Loop | Summary) for effect in effects)
         if wants_model and not any(effect.at_stop == "finish" for effect in effects):
             # If its batch began with `Suspend`, the actor would leave, and the next request wake it again.
             self._scope.actor.report(Pause())

@@ -109,14 +109,17 @@ async def _ask_model(scope: Scope, summary: Summary, messages: Sequence[Message]
     conversation = Message("user", (Text(transcript(messages, room)),))
     request = ModelRequest(INSTRUCTIONS.format(words=tokens // 2), [conversation], (), scope.key, "summary")
     secrets = scope.services.secrets
-    problem = "it took too long"
+    problem = "it took too long" if scope.agent.models else "the agent has no model"
 
     async with model_slot(scope, summary.ticket, urgent=summary.cause in ("overflow", "asked")):
         with trio.move_on_after(min(limits.SUMMARY_SECONDS, scope.agent.settings.timeout / 4)):
-            *others, last = scope.agent.models
-            for model in [*(other for other in others if not scope.services.health.rest_left(other)), last]:
+            models = scope.agent.models
+            for model in [
+                *(each for each in models[:-1] if not scope.services.health.rest_left(each)),
+                *models[-1:],
+            ]:
                 try:
-                    reply = await complete(model, request, lambda text: None)
+                    reply = await complete(scope, model, request, lambda text: None)
                     return secrets.scrub(Message("assistant", reply.content).text.strip())
                 except Exception as error:
                     problem = describe(error, secrets)

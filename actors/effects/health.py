@@ -10,6 +10,7 @@ from turnkeep.actors.kernel.logs import log
 
 FIRST_REST = 60.0
 LONGEST_REST = 900.0
+MOST_RECORDS = 1_000
 
 
 @define
@@ -48,6 +49,10 @@ class Health:
         """Count a failure of a model that has a fallback, and return whether it now rests."""
         if error.kind == "overflow" or error.objection:
             return False
+
+        # A chooser may make a new model for each run.
+        if len(self._records) >= MOST_RECORDS:
+            del self._records[next(iter(self._records))]
 
         record = self._records.setdefault(id(model), _Record(model))
         record.failures += 1

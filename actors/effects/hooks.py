@@ -1,8 +1,21 @@
 """Calls hooks. Each call has a deadline, and no failure of a hook is a failure of the session."""
 
+import json
+
 import trio
 
-from turnkeep.actors.contracts.hooks import Hook, HookEvent, HookName, ResetEvent, SettledEvent
+from turnkeep.actors.contracts.approvals import Approval
+from turnkeep.actors.contracts.control_flow import StopRun
+from turnkeep.actors.contracts.hooks import (
+    ApprovalEvent,
+    Hook,
+    HookEvent,
+    HookName,
+    ResetEvent,
+    SettledEvent,
+    UsageEvent,
+)
+from turnkeep.actors.contracts.messages import Usage
 from turnkeep.actors.contracts.text import duration
 from turnkeep.actors.effects.scope import Scope, event_fields
 from turnkeep.actors.kernel.logs import log_fault
@@ -26,6 +39,8 @@ async def text_from(scope: Scope, hook: Hook, event: HookEvent) -> str:
     try:
         result = await call_hook(scope, hook, event)
     except (Exception, SystemExit) as error:
+        if isinstance(error, StopRun) and hook.event == "before_model_call":
+            raise
         log_fault(f"The hook {hook.name} failed", scope.key, error, scope.services.secrets)
         return ""
 
@@ -47,7 +62,7 @@ async def run_pending_hook(scope: Scope, pending: PendingHook) -> HookEnded:
 
 async def _event_for(scope: Scope, pending: PendingHook) -> HookEvent:
     journal = scope.services.journal
-    fields = event_fields(scope, pending.id, pending.generation)
+    fields = event_fields(scope, pending.id, pending.generation, pending.metadata)
 
     if pending.reason:
         return ResetEvent(
@@ -61,5 +76,12 @@ async def _event_for(scope: Scope, pending: PendingHook) -> HookEvent:
         assert message and message.status, "an entry outlives the hooks that need it"
         text = message.text or message.earlier
         return SettledEvent(turn_id=pending.turn, status=message.status, text=text, **fields)
+
+    if pending.event == "approval_requested":
+        return ApprovalEvent(approval=Approval(*json.loads(pending.detail)), **fields)
+
+    if pending.event == "after_model_call":
+        model, counts, purpose = json.loads(pending.detail)
+        return UsageEvent(model=model, usage=Usage(*counts), purpose=purpose, turn_id=pending.turn, **fields)
 
     return HookEvent(**fields)

@@ -1,12 +1,24 @@
-"""One background command."""
+"""One job that runs here: a background command, or a call that has been approved."""
 
-from turnkeep.actors.contracts.tool import ToolError
+from attrs import evolve
+
+from turnkeep.actors.contracts.tool import CommandResult, ToolError
 from turnkeep.actors.effects.scope import Scope, workspace_of
-from turnkeep.actors.effects.tool_calls import emitter
+from turnkeep.actors.effects.tool_calls import invoke_tool
+from turnkeep.actors.effects.tool_context import emitter, tool_context
 from turnkeep.actors.session.jobs import CommandEnded, Job
+from turnkeep.actors.session.own_loop import find_step
 
 
-async def run_command(scope: Scope, job: Job) -> CommandEnded:
+async def run_job(scope: Scope, job: Job) -> object:
+    if job.call is None:
+        return await _run_command(scope, job)
+
+    call = evolve(job.call, ticket=job.ticket)
+    return await invoke_tool(scope, call, tool_context(scope, call, "", job.sender, job.metadata))
+
+
+async def _run_command(scope: Scope, job: Job) -> CommandEnded:
     """The job's deadline is a rule's, which cancels this."""
     try:
         result = await scope.services.commands.run(
@@ -22,3 +34,16 @@ async def run_command(scope: Scope, job: Job) -> CommandEnded:
 
     text = f"Exit code: {result.exit_code}\nOutput:\n{result.output or '(none)'}"
     return CommandEnded(job.ticket, "finished" if result.exit_code == 0 else "failed", text)
+
+
+async def run_for_step(scope: Scope, command: str, id: str, timeout: float | None) -> CommandResult:
+    """A command of a user's own loop. It ends when that is cancelled."""
+    call = find_step(scope.state, id)
+    return await scope.services.commands.run(
+        command,
+        session_key=scope.key,
+        id=id,
+        workspace=workspace_of(scope),
+        timeout=timeout,
+        on_output=emitter(scope, call.ticket if call else 0, scope.run.turns[0].id, id),
+    )

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from attrs import astuple, evolve
 
 from turnkeep.actors.context.budget import COMPACT_AT
-from turnkeep.actors.contracts.messages import Block, Text, ToolCall, Usage, is_well_formed
+from turnkeep.actors.contracts.control_flow import StopRun
+from turnkeep.actors.contracts.messages import NO_USAGE, Block, Message, Text, ToolCall, Usage, is_well_formed
 from turnkeep.actors.contracts.model import Model, ModelError, ModelReply, ModelRequest
 from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.effects.attachments import save_attachments
@@ -15,9 +16,11 @@ from turnkeep.actors.effects.queues import model_slot
 from turnkeep.actors.effects.reply_stream import ReplyStream
 from turnkeep.actors.effects.scope import Scope
 from turnkeep.actors.effects.tool_policy import check_calls
+from turnkeep.actors.effects.typed_answers import read_answer
 from turnkeep.actors.kernel.logs import LONGEST_CAUSE, log
-from turnkeep.actors.session.runs import Run
+from turnkeep.actors.session.runs import OpenRun
 from turnkeep.actors.session.tool_loop import ModelFailed, ModelReplied, ToolLoop
+from turnkeep.actors.session.usage import Spent
 
 TOO_LONG = "The conversation does not fit the model's context window."
 
@@ -31,7 +34,10 @@ async def call_model(scope: Scope, loop: ToolLoop) -> ModelReplied | ModelFailed
     prompt = Prompt(scope, tools)
     if agent.settings.compaction and tokens > prompt.room(view.uncounted):
         return ModelFailed(loop.ticket, "overflow", TOO_LONG)
-    request = await prompt.request(run, loop, view)
+    try:
+        request = await prompt.request(run, loop, view)
+    except StopRun as stop:
+        return ModelFailed(loop.ticket, "stopped", scope.services.secrets.scrub(str(stop))[:LONGEST_CAUSE])
 
     async with model_slot(scope, loop.ticket, urgent=not run.may_be_silent):
         index = health.choose(agent.models, loop.tries.model if loop.tries else 0)
@@ -43,16 +49,23 @@ async def call_model(scope: Scope, loop: ToolLoop) -> ModelReplied | ModelFailed
             return await _failure(scope, loop, index, request, error, was_resting=was_resting)
     health.answered(model)
 
-    calls = await check_calls(scope, run, tools, reply)
+    calls = await check_calls(scope, run, reply)
     uncounted = reply.usage.total - reply.usage.output - tokens if reply.usage else 0
     crowded = tokens > prompt.room(uncounted) * COMPACT_AT
-    return ModelReplied(loop.ticket, model.name, _scrubbed(reply, scope.services.secrets), calls, crowded)
+    reply = _scrubbed(reply, scope.services.secrets)
+
+    value = complaint = ""
+    if agent.output and not calls and not scope.state.parent:
+        value, complaint = read_answer(agent.output, Message("assistant", reply.content).text)
+    return ModelReplied(loop.ticket, model.name, reply, calls, crowded, value, complaint)
 
 
-async def _stream(scope: Scope, run: Run, loop: ToolLoop, model: Model, request: ModelRequest) -> ModelReply:
-    stream = ReplyStream(scope, run, loop)
+async def _stream(
+    scope: Scope, run: OpenRun, loop: ToolLoop, model: Model, request: ModelRequest
+) -> ModelReply:
+    stream = ReplyStream(scope, run, replace=loop.tries is not None)
     try:
-        reply = await complete(model, request, stream.write)
+        reply = await complete(scope, model, request, stream.write)
         stream.write("", final=True)
         return reply
     except ModelError:
@@ -77,17 +90,29 @@ async def _failure(
         rests = scope.services.health.failed(model, error, probe=was_resting, patience=patience)
         return evolve(failed, rests=rests)
     if error.objection:
-        seqs = await find_objection(request, lambda probe: complete(model, probe, lambda text: None))
+        seqs = await find_objection(request, lambda probe: complete(scope, model, probe, lambda text: None))
         return evolve(failed, objected_to=seqs)
     return failed
 
 
-async def complete(model: Model, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
-    reply = await model.complete(request, on_text)
+async def complete(
+    scope: Scope, model: Model, request: ModelRequest, on_text: Callable[[str], None]
+) -> ModelReply:
+    """Every call goes through here, so that all that is billed is counted."""
+    run = scope.state.run.id if scope.state.run else ""
+    try:
+        reply = await model.complete(request, on_text)
+    except ModelError as error:
+        if error.usage and _can_be_stored(ModelReply((), error.usage)):
+            scope.actor.report(Spent(model.name, error.usage, request.purpose, run))
+        raise
 
     # What cannot be stored must fail here, as this call's fault, and not in the actor.
     if not _can_be_stored(reply):
         raise TypeError("return a ModelReply, with content blocks of texts and a Usage of whole numbers")
+
+    if reply.usage or scope.agent.hooks_for("after_model_call"):
+        scope.actor.report(Spent(model.name, reply.usage or NO_USAGE, request.purpose, run))
     return reply
 
 

@@ -7,25 +7,29 @@ import trio
 
 from turnkeep.actors.contracts import limits
 from turnkeep.actors.contracts.messages import Text
+from turnkeep.actors.effects.agents import choose_agent
 from turnkeep.actors.effects.compaction import summarise
 from turnkeep.actors.effects.erasure import erase
 from turnkeep.actors.effects.hooks import run_pending_hook
-from turnkeep.actors.effects.jobs import run_command
+from turnkeep.actors.effects.jobs import run_job
 from turnkeep.actors.effects.model_calls import call_model
 from turnkeep.actors.effects.outbox import deliver
+from turnkeep.actors.effects.own_loop import run_loop
 from turnkeep.actors.effects.peer_requests import ask_peer
 from turnkeep.actors.effects.scope import Scope
 from turnkeep.actors.effects.solo_resume import resume_alone
 from turnkeep.actors.effects.tool_calls import call_tool
 from turnkeep.actors.kernel.behaviour import Effect
 from turnkeep.actors.kernel.logs import describe, log_fault
+from turnkeep.actors.session.agents import AgentChosen
 from turnkeep.actors.session.compaction import Summary, SummaryFailed
 from turnkeep.actors.session.erasure import Erase, Erasure
 from turnkeep.actors.session.hooks import HookEnded, PendingHook
 from turnkeep.actors.session.jobs import CommandEnded, Job
 from turnkeep.actors.session.outbox import Delivery, DeliveryEnded
+from turnkeep.actors.session.own_loop import LoopEnded, OwnLoop
 from turnkeep.actors.session.peer_requests import PeerAnswered, PeerRequest
-from turnkeep.actors.session.runs import SoloResume, SoloResumeGranted
+from turnkeep.actors.session.runs import Choosing, SoloResume, SoloResumeGranted
 from turnkeep.actors.session.tool_calls import Call, ToolFinished
 from turnkeep.actors.session.tool_loop import ModelFailed, ToolLoop
 from turnkeep.storage.contract import StoreUnavailable
@@ -50,7 +54,13 @@ PERFORMERS: dict[type, Performer] = {
         call_tool,
         lambda ticket, cause: ToolFinished(ticket, (Text(f"Outcome unknown: {cause}"),), error=True),
     ),
-    Job: Performer(run_command, lambda ticket, cause: CommandEnded(ticket, "failed", cause)),
+    Choosing: Performer(choose_agent, lambda ticket, cause: AgentChosen(ticket, None, cause)),
+    OwnLoop: Performer(
+        run_loop,
+        lambda ticket, cause: LoopEnded(ticket, problem=f"its loop broke: {cause}"),
+        waits_for_store=True,
+    ),
+    Job: Performer(run_job, lambda ticket, cause: CommandEnded(ticket, "failed", cause)),
     Delivery: Performer(deliver, lambda ticket, cause: DeliveryEnded(ticket, "unknown", cause)),
     PeerRequest: Performer(ask_peer, PeerAnswered),
     PendingHook: Performer(run_pending_hook, HookEnded),

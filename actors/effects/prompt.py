@@ -4,15 +4,16 @@ from collections.abc import Mapping
 
 from turnkeep.actors.context.budget import overhead_of, room_for_messages
 from turnkeep.actors.context.view import View
-from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.hooks import ContextEvent
 from turnkeep.actors.contracts.messages import Message, Text
 from turnkeep.actors.contracts.model import ModelRequest, ToolSpec
 from turnkeep.actors.contracts.tool import Tool
 from turnkeep.actors.effects.hooks import consult
 from turnkeep.actors.effects.scope import Scope, event_fields
+from turnkeep.actors.effects.typed_answers import output_instructions
 from turnkeep.actors.session.draft import derive_id
-from turnkeep.actors.session.runs import Run
+from turnkeep.actors.session.runs import OpenRun
 from turnkeep.actors.session.silence import SILENCE
 from turnkeep.actors.session.tool_loop import ToolLoop
 
@@ -23,14 +24,14 @@ AFTER_AN_EMPTY_REPLY = f"Your last reply was empty. If the user needs to hear no
 
 
 def instructions_and_tools(
-    agent: Agent, tools: Mapping[str, Tool], *, subagent: bool = False
+    agent: ResolvedAgent, tools: Mapping[str, Tool], *, subagent: bool = False
 ) -> tuple[str, list[ToolSpec]]:
     """The part of a request that is the same at each step. A denied tool is not offered."""
     offered = [tool for tool in tools.values() if agent.policy_for(tool) != "deny"]
     parts = (
         agent.instructions,
         *dict.fromkeys([tool.instructions for tool in offered]),
-        SUBAGENT_INSTRUCTIONS if subagent else "",
+        SUBAGENT_INSTRUCTIONS if subagent else output_instructions(agent.output),
     )
     return "\n\n".join(filter(None, parts)), [tool.spec for tool in offered]
 
@@ -47,7 +48,7 @@ class Prompt:
         """The tokens that messages may take."""
         return room_for_messages(self._scope.agent.settings.context_window, self._overhead, uncounted)
 
-    async def request(self, run: Run, loop: ToolLoop, view: View) -> ModelRequest:
+    async def request(self, run: OpenRun, loop: ToolLoop, view: View) -> ModelRequest:
         """What varies goes just before the run's own messages, so the last message is the one to answer."""
         scope, messages = self._scope, view.snapshot()
         if view.has_stubs:
@@ -58,10 +59,14 @@ class Prompt:
             additions.append(_system("state", f"This session's saved state:\n{scope.state.value}"))
         if scope.agent.hooks:
             fields = event_fields(scope, derive_id(run.id, loop.steps))
-            texts = await consult(scope, "before_model_call", ContextEvent(context=messages, **fields))
+            event = ContextEvent(context=messages, usage=run.usage, session_usage=scope.state.usage, **fields)
+            texts = await consult(scope, "before_model_call", event)
             additions += [_system("context", text) for text in texts]
         if loop.tries and loop.tries.empty and (run.words or run.may_be_silent):
             additions.append(_system("context", AFTER_AN_EMPTY_REPLY))
+
+        if loop.tries and loop.tries.complaint:
+            additions.append(_system("context", loop.tries.complaint))
 
         messages = messages.before_tail(additions) if additions else messages
         return ModelRequest(

@@ -3,9 +3,8 @@
 from turnkeep.actors.contracts.secrets import Scrubber
 from turnkeep.actors.contracts.streams import Delta
 from turnkeep.actors.effects.scope import Scope
-from turnkeep.actors.session.runs import Run
+from turnkeep.actors.session.runs import OpenRun
 from turnkeep.actors.session.silence import TokenFilter
-from turnkeep.actors.session.tool_loop import ToolLoop
 
 # Many words end as some secret starts. Without this, a model that pauses would show them cut short.
 SHOWN_EARLY = 2
@@ -14,10 +13,10 @@ SHOWN_EARLY = 2
 class ReplyStream:
     """Shows one attempt's text, in place of an earlier attempt's, and nothing once the attempt is over."""
 
-    def __init__(self, scope: Scope, run: Run, loop: ToolLoop) -> None:
+    def __init__(self, scope: Scope, run: OpenRun, *, replace: bool) -> None:
         self._scope = scope
         self._run = run
-        self._replace = loop.tries is not None
+        self._replace = replace
         self._written = False
         self._scrubber = Scrubber(scope.services.secrets, early=SHOWN_EARLY)
         self._token_filter = TokenFilter()

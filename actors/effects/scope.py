@@ -1,14 +1,16 @@
 """What an effect is given."""
 
+import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import trio
 from attrs import Factory, define, frozen
 
 from turnkeep.actors.context.journal import Journal
 from turnkeep.actors.context.live_view import LiveView
-from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.messages import Entry
 from turnkeep.actors.contracts.replies import Carrier
 from turnkeep.actors.contracts.secrets import Secrets
@@ -18,7 +20,7 @@ from turnkeep.actors.effects.health import Health
 from turnkeep.actors.effects.suspects import Suspects
 from turnkeep.actors.kernel.behaviour import Answer, KeyedRequest, Reporter
 from turnkeep.actors.kernel.fair_queue import FairQueue
-from turnkeep.actors.session.runs import Run
+from turnkeep.actors.session.runs import OpenRun
 from turnkeep.actors.session.state import State
 
 
@@ -57,25 +59,30 @@ class Scope:
     """One session, as its effects see it."""
 
     key: str
-    agent: Agent
+    agent: ResolvedAgent
     services: Services
     view: LiveView
     state: State
     """The last committed one."""
     actor: Reporter
+    changed: trio.lowlevel.ParkingLot = Factory(trio.lowlevel.ParkingLot)
+    """Woken after each commit."""
 
     @property
-    def run(self) -> Run:
+    def run(self) -> OpenRun:
         assert self.state.run is not None, "a run's effects are cancelled with it"
         return self.state.run
 
 
-def event_fields(scope: Scope, id: str, generation: int | None = None) -> dict[str, Any]:
+def event_fields(
+    scope: Scope, id: str, generation: int | None = None, metadata: str | None = None
+) -> dict[str, Any]:
     """What every hook's event has."""
     return {
         "id": id,
         "session_key": scope.key,
         "generation": generation or scope.state.generation,
+        "metadata": json.loads((scope.state.metadata if metadata is None else metadata) or "{}"),
         "locate_workspace": lambda: workspace_of(scope),
     }
 

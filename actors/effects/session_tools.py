@@ -9,14 +9,15 @@ from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from turnkeep.actors.context.journal import erased_through
-from turnkeep.actors.contracts import checks
+from turnkeep.actors.contracts import checks, limits
 from turnkeep.actors.contracts.messages import Message
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.settings import zone_named
 from turnkeep.actors.contracts.text import cut, preview
 from turnkeep.actors.contracts.tool import Tool, ToolContext, ToolError
 from turnkeep.actors.effects.scope import Scope
-from turnkeep.actors.effects.tool_calls import SessionContext
+from turnkeep.actors.effects.tool_calls import Question
+from turnkeep.actors.effects.tool_context import SessionContext
 from turnkeep.actors.session.jobs import KillJob, StartCommand
 from turnkeep.actors.session.saved_values import SetState
 from turnkeep.actors.session.schedules import AddSchedule, Missed, RemoveSchedule
@@ -126,7 +127,15 @@ async def schedule(
         raise ToolError("Give `at` or `delay`, not both.")
     moment = _moment(at, timezone or scope.agent.settings.timezone) if at else None
     moment = moment if delay is None else scope.services.clock() + delay
-    return AddSchedule(message, moment, every, cron, timezone, missed)
+    return AddSchedule(
+        message,
+        moment,
+        every,
+        cron,
+        timezone,
+        missed,
+        checks.metadata_json(context.metadata, scope.services.secrets),
+    )
 
 
 def _moment(text: str, timezone: str | None) -> float:
@@ -177,6 +186,12 @@ async def recall(
     return text[start:end] + more
 
 
+@tool(repeatable=True)
+async def ask_user(question: str, timeout: Annotated[float, "Seconds."] = limits.DAY) -> Question:
+    """Ask the user, and wait for the answer, when you cannot go on without it."""
+    return Question(timeout, question=_required(question, "question"))
+
+
 def _around(text: str, query: str) -> str:
     start = max(text.lower().find(query.split()[0].lower()) - 150, 0)
     return f"…{text[start : start + 500]}…" if start else cut(text, 500)
@@ -188,4 +203,4 @@ def _required(value: str, name: str) -> str:
     return value
 
 
-SESSION_TOOLS: tuple[Tool, ...] = (execute, read_output, jobs, spawn, schedule, set_state, recall)
+SESSION_TOOLS: tuple[Tool, ...] = (execute, read_output, jobs, spawn, schedule, set_state, recall, ask_user)

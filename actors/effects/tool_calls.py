@@ -1,49 +1,64 @@
 """One tool call."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from attrs import field, frozen
+import trio
+from attrs import frozen
 
 from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.control_flow import HandOff, Wait
 from turnkeep.actors.contracts.hooks import ToolEvent
 from turnkeep.actors.contracts.json_values import to_json
 from turnkeep.actors.contracts.messages import Block, File, Image, Text, is_well_formed
 from turnkeep.actors.contracts.secrets import Secrets, without_url_passwords
-from turnkeep.actors.contracts.streams import ToolOutput
 from turnkeep.actors.contracts.text import cut
 from turnkeep.actors.contracts.tool import ToolContext, ToolError
 from turnkeep.actors.effects.hooks import text_from
 from turnkeep.actors.effects.model_calls import scrub_block
 from turnkeep.actors.effects.queues import recorded
-from turnkeep.actors.effects.scope import Scope, event_fields, workspace_of
-from turnkeep.actors.effects.tool_policy import allowed_tool, sender_of
+from turnkeep.actors.effects.scope import Scope, event_fields
+from turnkeep.actors.effects.tool_context import context_in_run
+from turnkeep.actors.effects.tool_policy import allowed_tool
 from turnkeep.actors.kernel.behaviour import Request
 from turnkeep.actors.kernel.logs import describe, detail, log
-from turnkeep.actors.session.tool_calls import Call, Emitted, ToolFinished
+from turnkeep.actors.session.agents import StartHandOff
+from turnkeep.actors.session.draft import dumps
+from turnkeep.actors.session.tool_calls import Call, ToolFinished
+from turnkeep.actors.session.waits import ToolWaits
 from turnkeep.actors.tools.user_functions import CALLER, Caller
 
 
 @frozen
-class SessionContext(ToolContext):
-    """The context that every tool gets. Only the session's own tools know that it has more."""
+class Question(Wait):
+    """What `ask_user` returns."""
 
-    scope: Scope = field(repr=False)
+    question: str = ""
 
 
-async def call_tool(scope: Scope, call: Call) -> ToolFinished:
-    run, secrets = scope.run, scope.services.secrets
-    emit = emitter(scope, call.ticket, run.turns[0].id, call.id)
-    context = SessionContext(call.id, scope.key, sender_of(run), lambda: workspace_of(scope), emit, scope)
+async def call_tool(scope: Scope, call: Call) -> object:
+    if call.is_step:
+        # It runs in its loop's own task, which reports its end.
+        await trio.sleep_forever()
+    return await invoke_tool(scope, call, context_in_run(scope, call))
+
+
+async def invoke_tool(scope: Scope, call: Call, context: ToolContext) -> ToolFinished | ToolWaits:
+    secrets = scope.services.secrets
     arguments = json.loads(call.arguments)
 
     CALLER.set(Caller(f"tool {call.tool}", lambda: recorded(scope, call.ticket, "a thread")))
 
     try:
-        result = await allowed_tool(scope, scope.agent.current_tools(), call.tool).invoke(arguments, context)
+        result = await allowed_tool(scope, call.tool).invoke(arguments, context)
         if isinstance(result, Request):
             return ToolFinished(call.ticket, request=result)
+        if isinstance(result, HandOff):
+            return ToolFinished(call.ticket, request=StartHandOff(result.name))
+        if isinstance(result, Wait):
+            question = result.question if isinstance(result, Question) else ""
+            return ToolWaits(call.ticket, result.timeout, result.background, question)
         content, failed = _as_content(result, secrets), False
     except ToolError as error:
         content, failed = (Text(without_url_passwords(str(error))),), True
@@ -68,7 +83,7 @@ async def _after_hooks(
             sender=context.sender,
             result="\n".join(block.text for block in content if isinstance(block, Text)),
             error=failed,
-            **event_fields(scope, call.id),
+            **event_fields(scope, call.id, metadata=dumps(context.metadata)),
         )
         if text := await text_from(scope, hook, event):
             content = (Text(text), *(block for block in content if not isinstance(block, Text)))
@@ -94,16 +109,3 @@ def _as_content(result: object, secrets: Secrets) -> tuple[Block, ...]:
     else:
         text = "Done." if result is None else to_json(result)
     return (shortened(text),)
-
-
-def emitter(scope: Scope, ticket: int, turn: str, id: str) -> Callable[[str], None]:
-    tail = ""
-
-    def emit(text: str) -> None:
-        nonlocal tail
-        text = scope.services.secrets.scrub(text)
-        tail = scope.services.secrets.scrub(tail + text)[-limits.PARTIAL_OUTPUT_CHARACTERS :]
-        scope.services.feed.show(scope.key, ToolOutput(turn, id, text))
-        scope.actor.report_soon(ticket, Emitted(ticket, tail))
-
-    return emit

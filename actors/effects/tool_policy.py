@@ -1,9 +1,11 @@
 """Checks a model's tool call before it is committed, so that an approval shows exactly what will run."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from copy import deepcopy
 from typing import Any
 
+import trio
 from attrs import evolve
 
 from turnkeep.actors.contracts import limits
@@ -11,34 +13,34 @@ from turnkeep.actors.contracts.hooks import ToolEvent
 from turnkeep.actors.contracts.messages import ToolCall
 from turnkeep.actors.contracts.model import ModelReply
 from turnkeep.actors.contracts.text import preview
-from turnkeep.actors.contracts.tool import Tool, ToolError
+from turnkeep.actors.contracts.tool import Tool, ToolError, Verdict
 from turnkeep.actors.effects.hooks import call_hook
 from turnkeep.actors.effects.scope import Scope, event_fields
+from turnkeep.actors.effects.tool_context import context_in_run, sender_of
 from turnkeep.actors.kernel.logs import describe, log_fault
 from turnkeep.actors.session.draft import derive_id
-from turnkeep.actors.session.runs import Run
+from turnkeep.actors.session.runs import OpenRun
 from turnkeep.actors.session.tool_calls import CUT_OFF, Call
 from turnkeep.actors.session.tool_loop import CheckedCall
+from turnkeep.actors.tools.policies import verdict_of
 from turnkeep.storage.depth import nests_deeper
 
 _canonical = json.JSONEncoder(ensure_ascii=False).encode
 
 
-async def check_calls(
-    scope: Scope, run: Run, tools: Mapping[str, Tool], reply: ModelReply
-) -> tuple[CheckedCall, ...]:
+async def check_calls(scope: Scope, run: OpenRun, reply: ModelReply) -> tuple[CheckedCall, ...]:
     requested = [block for block in reply.content if isinstance(block, ToolCall)]
     cut_off = reply.content[-1] if reply.truncated and requested else None
     return tuple(
         [
-            await _check(scope, run, tools, index, request, is_cut_off=request is cut_off)
+            await _check(scope, run, index, request, is_cut_off=request is cut_off)
             for index, request in enumerate(requested)
         ]
     )
 
 
 async def _check(
-    scope: Scope, run: Run, tools: Mapping[str, Tool], index: int, request: ToolCall, *, is_cut_off: bool
+    scope: Scope, run: OpenRun, index: int, request: ToolCall, *, is_cut_off: bool
 ) -> CheckedCall:
     call = Call(derive_id(run.id, run.loop.ticket, index), request.id, request.name, "{}")
     try:
@@ -48,25 +50,60 @@ async def _check(
             raise ToolError(
                 f"At most {limits.CALLS_IN_A_STEP} calls can be made at once. This one was not run."
             )
-        tool = allowed_tool(scope, tools, request.name)
+        tool = allowed_tool(scope, request.name)
         arguments = _parse(request.arguments)
-        _refuse_secrets(scope, arguments)
+        refuse_secrets(scope, arguments)
         if scope.agent.hooks:
             arguments = await _ask_hooks(scope, run, call, arguments)
+        verdict = await decide(scope, tool, call, arguments)
+        if verdict == "deny":
+            raise ToolError(f"The policy denies this call of {request.name}. It was not run.")
+        if verdict != "allow" and tool.check:
+            _check_arguments(scope, tool.check, arguments)
     except ToolError as error:
         return CheckedCall(call, refusal=scope.services.secrets.scrub(str(error)) or "This call was blocked.")
 
-    call = evolve(call, arguments=_canonical(arguments), repeatable=tool.repeatable)
-    return CheckedCall(call, ask=scope.agent.policy_for(tool) == "ask")
+    call = evolve(call, tool=tool.spec.name, arguments=_canonical(arguments), repeatable=tool.repeatable)
+    return CheckedCall(call, verdict)
 
 
-def allowed_tool(scope: Scope, tools: Mapping[str, Tool], name: str) -> Tool:
-    if name not in tools:
-        names = ", ".join(other for other, tool in tools.items() if scope.agent.policy_for(tool) != "deny")
-        raise ToolError(f"Unknown tool {preview(name)!r}. The tools are: {names or 'none'}.")
-    if scope.agent.policy_for(tools[name]) == "deny":
+def _check_arguments(
+    scope: Scope, check: Callable[[dict[str, Any]], None], arguments: dict[str, Any]
+) -> None:
+    """It may run a user's own validators, which can raise anything."""
+    try:
+        check(arguments)
+    except ToolError:
+        raise
+    except Exception as error:
+        raise ToolError(describe(error, scope.services.secrets)) from None
+
+
+async def decide(scope: Scope, tool: Tool, call: Call, arguments: dict[str, Any]) -> Verdict:
+    """A policy is a guard, so one that fails or hangs blocks the call."""
+    policy = scope.agent.policy_for(tool)
+    if isinstance(policy, str):
+        return policy
+
+    try:
+        with trio.fail_after(scope.agent.settings.hook_timeout):
+            return await verdict_of(policy, deepcopy(arguments), context_in_run(scope, call))
+    except ToolError:
+        raise
+    except (Exception, SystemExit) as error:
+        log_fault(f"The policy for {call.tool} failed", scope.key, error, scope.services.secrets)
+        raise ToolError("This call was blocked, because its policy failed.") from None
+
+
+def allowed_tool(scope: Scope, name: str) -> Tool:
+    agent = scope.agent
+    tool = agent.tool_named(name)
+    if tool is None:
+        names = [other for other, each in agent.current_tools().items() if agent.policy_for(each) != "deny"]
+        raise ToolError(f"Unknown tool {preview(name)!r}. The tools are: {', '.join(names) or 'none'}.")
+    if agent.policy_for(tool) == "deny":
         raise ToolError(f"The tool {name} is denied by policy in this session. It was not run.")
-    return tools[name]
+    return tool
 
 
 def _parse(text: str) -> dict[str, Any]:
@@ -82,14 +119,14 @@ def _parse(text: str) -> dict[str, Any]:
     return arguments
 
 
-def _refuse_secrets(scope: Scope, arguments: dict[str, Any]) -> None:
+def refuse_secrets(scope: Scope, arguments: dict[str, Any]) -> None:
     """Arguments are stored before the call runs. A secret cannot be, and a call never runs altered."""
     secrets = scope.services.secrets
     if secrets.values and secrets.scrub(text := _canonical(arguments)) != text:
         raise ToolError("The arguments hold one of the gateway's secrets, so this call was not run.")
 
 
-async def _ask_hooks(scope: Scope, run: Run, call: Call, arguments: dict[str, Any]) -> dict[str, Any]:
+async def _ask_hooks(scope: Scope, run: OpenRun, call: Call, arguments: dict[str, Any]) -> dict[str, Any]:
     """A hook here may be a guard, so one that fails blocks the call."""
     secrets = scope.services.secrets
     for hook in scope.agent.hooks_for("before_tool_call"):
@@ -100,7 +137,7 @@ async def _ask_hooks(scope: Scope, run: Run, call: Call, arguments: dict[str, An
             if changed is not None and not isinstance(changed, Mapping):
                 raise TypeError("return a dict of arguments or None, or raise ToolError to block the call")
             arguments = _parse(_canonical(dict(arguments if changed is None else changed)))
-            _refuse_secrets(scope, arguments)
+            refuse_secrets(scope, arguments)
         except ToolError:
             raise
         except (Exception, SystemExit) as error:
@@ -110,7 +147,3 @@ async def _ask_hooks(scope: Scope, run: Run, call: Call, arguments: dict[str, An
             ) from None
 
     return arguments
-
-
-def sender_of(run: Run) -> str:
-    return next((turn.sender for turn in reversed(run.turns) if turn.source == "user"), "")

@@ -4,7 +4,7 @@ from typing import Literal
 
 from attrs import define
 
-from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.hooks import Hook, HookEvent
 from turnkeep.actors.contracts.messages import Entry, Message
 from turnkeep.actors.contracts.model import ModelRequest
@@ -58,7 +58,7 @@ class Answered(Event):
 @define(eq=False)
 class Claimed(Event):
     epoch: int
-    agent: Agent
+    agent: ResolvedAgent
 
 
 @define(eq=False)
@@ -94,6 +94,7 @@ class ToolRun(Work):
     call_id: str
     arguments: str
     repeatable: bool
+    aliases: tuple[str, ...] = ()
 
 
 @define(eq=False)

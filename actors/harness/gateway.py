@@ -8,7 +8,7 @@ import trio.testing
 from turnkeep.actors.api.core import Core, core_of
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.api.startup import DRAIN_SECONDS, start_core
-from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.streams import Passing
 from turnkeep.actors.contracts.tool import Commands
@@ -120,9 +120,9 @@ class Gateway:
         store = WatchedStore(
             world.memory.connect(), world.faults, process, lambda: world.agent, world.on_stored, world.marks
         )
-        agents: dict[Agent, Agent] = {}
+        agents: dict[ResolvedAgent, ResolvedAgent] = {}
 
-        def agent_for(key: str) -> Agent:
+        def agent_for(key: str) -> ResolvedAgent:
             if world.agent not in agents:
                 agents[world.agent] = watched_agent(world.agent, process)
             return agents[world.agent]

@@ -3,12 +3,13 @@
 import json
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from attrs import evolve, frozen
 
 from turnkeep.actors.api.channel import Channel
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.hooks import Hook, HookEvent, ResetEvent
 from turnkeep.actors.contracts.messages import Message
 from turnkeep.actors.contracts.model import Model, ModelReply, ModelRequest
@@ -19,13 +20,24 @@ from turnkeep.actors.harness.process import Process
 from turnkeep.actors.tools.user_functions import call
 
 
-def watched_agent(agent: Agent, process: Process) -> Agent:
-    return evolve(
-        agent,
-        models=[_WatchedModel(model.name, model, process) for model in agent.models],
-        tools=[_watched_tool(tool, process) for tool in agent.tools],
-        hooks=[_watched_hook(hook, process) for hook in agent.hooks],
-    )
+def watched_agent(agent: ResolvedAgent, process: Process) -> ResolvedAgent:
+    known: WeakKeyDictionary[ResolvedAgent, ResolvedAgent] = WeakKeyDictionary()
+
+    async def choose(key: str, name: str | None) -> ResolvedAgent:
+        assert agent.choose is not None
+        chosen = await agent.choose(key, name)
+        return known.setdefault(chosen, watched(chosen))
+
+    def watched(plain: ResolvedAgent) -> ResolvedAgent:
+        return evolve(
+            plain,
+            models=[_WatchedModel(model.name, model, process) for model in plain.models],
+            tools=[_watched_tool(tool, process) for tool in plain.tools],
+            hooks=[_watched_hook(hook, process) for hook in plain.hooks],
+            choose=plain.choose and choose,
+        )
+
+    return watched(agent)
 
 
 @frozen
@@ -42,7 +54,7 @@ class _WatchedModel:
 def _watched_tool(tool: Tool, process: Process) -> Tool:
     async def invoke(arguments: Mapping[str, Any], context: ToolContext) -> object:
         name, key = tool.spec.name, context.session_key
-        work = ToolRun(name, context.call_id, json.dumps(arguments), tool.repeatable, key=key)
+        work = ToolRun(name, context.call_id, json.dumps(arguments), tool.repeatable, tool.names, key=key)
         return await process.do(work, lambda: tool.invoke(arguments, context))
 
     return evolve(tool, invoke=invoke)

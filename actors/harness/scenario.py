@@ -9,13 +9,13 @@ from typing import Any, TypedDict, Unpack
 
 import trio
 import trio.testing
-from attrs import evolve
 
-from turnkeep.actors.api.agent import make_agent
+from turnkeep.actors.api.agent import Agent, Chooser, with_agent
+from turnkeep.actors.api.agent_setup import make_agent
 from turnkeep.actors.api.channel import Channel
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.api.startup import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE
-from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.limits import DAY, LONGEST_WAIT
 from turnkeep.actors.contracts.messages import Entry
 from turnkeep.actors.contracts.model import Model
@@ -56,6 +56,7 @@ BUILTINS = ("exec", "read_output", "jobs", "spawn", "schedule", "set_state", "re
 class AgentOptions(TypedDict, total=False):
     """As `open_runtime` takes them."""
 
+    agent: Agent | Chooser | None
     model: Model
     fallbacks: Sequence[Model]
     instructions: str
@@ -244,11 +245,11 @@ class Harness:
             self._world.feed.committed(stored.key, stored.entries)
 
     def _rewind_scripts(self) -> None:
-        for model in self._world.agent.models:
+        for model in (self.model, *self._world.agent.models):
             if isinstance(model, ScriptedModel):
                 model._rewind()
 
-    def _make_agent(self, changes: AgentOptions, workspace: Path) -> Agent:
+    def _make_agent(self, changes: AgentOptions, workspace: Path) -> ResolvedAgent:
         if unknown := sorted(changes.keys() - AgentOptions.__optional_keys__):
             known = ", ".join(AgentOptions.__annotations__)
             raise TypeError(f"An agent has no option {unknown[0]!r}. It has: {known}.")
@@ -264,13 +265,15 @@ class Harness:
             hooks=options.get("hooks", ()),
             settings=options.get("settings") or Settings(timezone="UTC"),
         )
+        # A model that is given by name would be a real one, so the scripted one takes its place.
+        agent = with_agent(agent, options.get("agent"), lambda name: options.get("model", self.model))
         self._options = options
         return agent
 
     @contextmanager
     def _workspace(self) -> Iterator[None]:
         with tempfile.TemporaryDirectory(prefix="turnkeep-", ignore_cleanup_errors=True) as folder:
-            self._world.agent = evolve(self._world.agent, workspace=Path(folder))
+            self._world.agent = self._make_agent({}, Path(folder))
             yield
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import trio
 from attrs import define
 
-from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.messages import Entry
 from turnkeep.actors.harness.events import Claimed, Happened, Stored
 from turnkeep.actors.harness.process import Process
@@ -98,7 +98,7 @@ class WatchedStore:
         memory: MemoryStore,
         faults: StoreFaults,
         process: Process,
-        agent: Callable[[], Agent],
+        agent: Callable[[], ResolvedAgent],
         on_stored: Callable[[Stored], None],
         marks: dict[str, dict[str, str]],
     ) -> None:

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from attrs import Factory, define
 
 from turnkeep.actors.api.channel import Channel
-from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.contracts.tool import Commands
 from turnkeep.actors.effects.feed import Feed
@@ -37,7 +37,7 @@ SWEEP: ContextVar[CrashPoints | None] = ContextVar("turnkeep.sweep", default=Non
 
 @define(kw_only=True)
 class World:
-    agent: Agent
+    agent: ResolvedAgent
     memory: MemoryStore
     faults: StoreFaults
     commands: Commands

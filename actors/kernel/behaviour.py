@@ -129,7 +129,8 @@ It waits for one that the next owner can `repeat` only if no other gateway could
 class Effect(Protocol):
     """Work in flight. Each attempt has a new ticket, so a late report matches nothing."""
 
-    at_stop: ClassVar[AtStop]
+    @property
+    def at_stop(self) -> AtStop: ...
 
     @property
     def ticket(self) -> int: ...

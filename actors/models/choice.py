@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from attrs import evolve
 
-from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.model import Model
 from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.models.demo import DemoModel
@@ -83,7 +83,7 @@ def choose_model(
     return RemoteModel(endpoint, {api: dialects[api]} if api else dialects, audience, profile.most_tools)
 
 
-def warn_of_too_many_tools(agent: Agent) -> None:
+def warn_of_too_many_tools(agent: ResolvedAgent) -> None:
     """Only a warning, since a fallback may take them, and so may a server that only copies the provider."""
     count = sum(agent.policy_for(tool) != "deny" for tool in agent.current_tools().values())
     for model in agent.models:

@@ -1,23 +1,30 @@
-"""Approvals. One that is pending is only a field of a call: it holds no task, and survives anything."""
+"""Approvals: waits that end with a decision on whether a call runs."""
 
+import json
 from typing import TypedDict
 
-from attrs import define, evolve, frozen
+from attrs import astuple, define, evolve, frozen
 
 from turnkeep.actors.contracts.approvals import Approval, Decision
+from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.text import duration, visible
+from turnkeep.actors.contracts.tool import ToolError
 from turnkeep.actors.kernel.behaviour import Request
-from turnkeep.actors.session import outbox, peer_requests, tool_calls
-from turnkeep.actors.session.draft import Draft, pick, shifted, without
-from turnkeep.actors.session.jobs import JobsState
+from turnkeep.actors.session import hooks, jobs, outbox, peer_requests, tool_calls, waits
+from turnkeep.actors.session.draft import Draft, dumps, pick, without
+from turnkeep.actors.session.jobs import Job
 from turnkeep.actors.session.subject import Subject
-from turnkeep.actors.session.tool_calls import Call
+from turnkeep.actors.session.tool_calls import Call, Waiting
+from turnkeep.actors.session.waits import WaitsState, describe_call
 
 
 @define(slots=False, kw_only=True)
-class ApprovalsState(JobsState):
+class ApprovalsState(WaitsState):
     allowed_tools: tuple[str, ...] = ()
     """Those that were answered with `allow-always`."""
+
+    def is_subagent(self) -> bool:
+        return False
 
 
 class Resolved(TypedDict):
@@ -33,6 +40,9 @@ class Resolve(Request[Resolved]):
     id: str
     decision: Decision
     by: str = ""
+    reason: str = ""
+    arguments: str = ""
+    """JSON to run the call with, in place of the model's."""
 
 
 def pending(state: ApprovalsState, key: str) -> tuple[Approval, ...]:
@@ -48,8 +58,26 @@ def pending(state: ApprovalsState, key: str) -> tuple[Approval, ...]:
 def require(draft: Draft[ApprovalsState], call: Call) -> None:
     if call.tool not in draft.state.allowed_tools:
         expires = draft.now + draft.settings.approval_timeout
-        tool_calls.change(draft, call, evolve(call, approval_expires=expires, since=draft.now))
+        waits.begin(draft, call, Waiting("approval", expires))
         announce(draft, Approval(call.id, draft.key, call.tool, call.arguments, expires))
+
+
+def require_later(draft: Draft[ApprovalsState], call: Call) -> None:
+    """The call becomes a job that starts once it is approved, so the conversation goes on."""
+    if call.tool in draft.state.allowed_tools:
+        return
+
+    try:
+        started = jobs.adopt(draft, call.id, "call", describe_call(call), draft.settings.approval_timeout)
+    except Refused as refusal:
+        tool_calls.finish(draft, call, str(refusal), "raised")
+        return
+
+    job = draft.state.jobs[-1]
+    approval = Approval(call.id, draft.key, call.tool, call.arguments, job.deadline)
+    jobs.change(draft, job, evolve(job, call=call, approvals=(approval,)))
+    tool_calls.finish(draft, call, dumps({**started, "status": "waiting for approval"}), "returned")
+    announce(draft, approval)
 
 
 def announce(draft: Draft[ApprovalsState], approval: Approval) -> None:
@@ -57,9 +85,10 @@ def announce(draft: Draft[ApprovalsState], approval: Approval) -> None:
     text = (
         f"{'The agent' if own else 'A subagent'} asks to use {approval.tool} with:\n"
         f"```json\n{visible(approval.arguments)}\n```\n"
-        f"Answer within {duration(approval.expires - draft.now)}: "
-        f"/approve {approval.id} or /deny {approval.id}"
+        f"Answer within {duration(approval.expires - draft.now)}"
     )
+    in_chat = draft.agent.approver == "chat"
+    text += f": /approve {approval.id} or /deny {approval.id}" if in_chat else "."
     turns = draft.state.run.turns if own and draft.state.run else ()
     message = draft.say(
         "system",
@@ -70,21 +99,33 @@ def announce(draft: Draft[ApprovalsState], approval: Approval) -> None:
         tool=approval.tool,
         turn=turns[0].id if turns else "",
     )
-    outbox.send(draft, message, [turn.route for turn in turns] or [draft.state.route])
+    if in_chat:
+        outbox.send(draft, message, [turn.route for turn in turns] or [draft.state.route])
+
+    # A subagent's approval is the host's to hear of once, from the session that can answer it.
+    if not draft.state.is_subagent():
+        hooks.record(draft, "approval_requested", message.seq, detail=dumps(astuple(approval)))
 
 
 def resolve(draft: Draft[ApprovalsState], request: Resolve) -> Resolved:
     open_ones = [approval for approval in pending(draft.state, draft.key) if approval.expires > draft.now]
     approval = pick(open_ones, request.id, "pending approval")
 
+    if request.arguments and request.decision != "deny":
+        _check_arguments(draft, approval, request.arguments)
+
     for job in draft.state.jobs:
-        if approval in job.approvals:
+        if approval in job.approvals and job.call:
+            _decide_later(draft, job, job.call, request)
+        elif approval in job.approvals:
             peer_requests.send(draft, job.child, evolve(request, id=approval.id))
             withdraw(draft, approval)
 
     for call in draft.state.calls:
-        if call.id == approval.id:
-            _decide(draft, call, request)
+        if call.id == approval.id and (allowed := _decide(draft, call, request)):
+            tool_calls.change(draft, call, allowed)
+        elif call.id == approval.id:
+            tool_calls.finish(draft, call, _denial(request), "denied")
 
     return {"id": approval.id, "tool": approval.tool, "decision": request.decision}
 
@@ -96,36 +137,51 @@ def withdraw(draft: Draft[ApprovalsState], approval: Approval) -> None:
     )
 
 
-def _decide(draft: Draft[ApprovalsState], call: Call, request: Resolve) -> None:
-    by = f" by {request.by}" if request.by else ""
-    draft.note("approval", f"{call.tool} ({call.id}): {request.decision}{by}", started=call.since)
+def _check_arguments(draft: Draft[ApprovalsState], approval: Approval, arguments: str) -> None:
+    tool = draft.agent.tool_named(approval.tool)
+    try:
+        if tool and tool.check:
+            tool.check(json.loads(arguments))
+    except ToolError as error:
+        raise Refused(f"{error} The approval is still open.") from None
+
+
+def _decide(draft: Draft[ApprovalsState], call: Call, request: Resolve) -> Call | None:
+    """Record who decided what. Returns the call as it is to run, if it is."""
+    is_edited = request.decision != "deny" and request.arguments not in ("", call.arguments)
+    record = (
+        f"{call.tool} ({call.id}): {request.decision}",
+        request.by and f" by {request.by}",
+        f", with the arguments {request.arguments}" * is_edited,
+        request.reason and f". Reason: {request.reason}",
+    )
+    draft.note("approval", "".join(record), started=call.since)
 
     if request.decision == "deny":
-        tool_calls.finish(draft, call, "The user denied this call. It was not run.", error=True)
-        return
-
-    tool_calls.change(draft, call, evolve(call, approval_expires=0.0, since=draft.now))
+        return None
     if request.decision == "allow-always" and call.tool not in draft.state.allowed_tools:
         draft.state.allowed_tools += (call.tool,)
-
-
-def expire(draft: Draft[ApprovalsState]) -> None:
-    for call in draft.state.calls:
-        if 0 < call.approval_expires <= draft.now:
-            draft.note("approval", f"{call.tool} ({call.id}): expired", started=call.since)
-            tool_calls.finish(draft, call, "The approval for this call expired. It was not run.", error=True)
-
-
-def shift(state: ApprovalsState, seconds: float) -> None:
-    state.calls = shifted(state.calls, "approval_expires", seconds)
-    state.jobs = tuple(
-        evolve(job, approvals=shifted(job.approvals, "expires", seconds)) for job in state.jobs
+    return evolve(
+        call,
+        waiting=None,
+        since=draft.now,
+        arguments=request.arguments or call.arguments,
+        is_edited=is_edited,
     )
 
 
-SUBJECT = Subject(
-    rules={Resolve: resolve},
-    fire=expire,
-    shift=shift,
-    timers=lambda draft: [call.approval_expires for call in draft.state.calls],
-)
+def _decide_later(draft: Draft[ApprovalsState], job: Job, call: Call, request: Resolve) -> None:
+    if allowed := _decide(draft, evolve(call, since=job.started), request):
+        deadline = draft.now + draft.settings.job_timeout
+        jobs.change(draft, job, evolve(job, call=allowed, approvals=(), deadline=deadline))
+    else:
+        jobs.end(draft, job, "failed", _denial(request))
+
+
+def _denial(request: Resolve) -> str:
+    return "The user denied this call. It was not run." + (
+        request.reason and f" The reason: {request.reason}"
+    )
+
+
+SUBJECT = Subject(rules={Resolve: resolve})

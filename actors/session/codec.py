@@ -19,7 +19,8 @@ from turnkeep.actors.session.blobs import IN_ROW, SMALLEST_ATTACHMENT, FileStub,
 from turnkeep.actors.session.draft import dumps
 from turnkeep.actors.session.history_edits import Appendable
 from turnkeep.actors.session.intake import Send
-from turnkeep.actors.session.runs import Loop
+from turnkeep.actors.session.own_loop import OwnLoop
+from turnkeep.actors.session.runs import Choosing, Loop
 from turnkeep.actors.session.state import State
 from turnkeep.actors.session.step import RULES
 from turnkeep.actors.session.tool_loop import ToolLoop
@@ -41,7 +42,7 @@ BLOCK_TAGS: dict[type, str] = {
     ImageStub: "image_stub",
     FileStub: "file_stub",
 }
-LOOP_TAGS: dict[type, str] = {ToolLoop: "tool_loop"}
+LOOP_TAGS: dict[type, str] = {Choosing: "choosing", ToolLoop: "tool_loop", OwnLoop: "own_loop"}
 REQUEST_TAGS = {kind: kind.tag for kind in [*RULES, Send] if issubclass(kind, Request)}
 
 _ENTRY_CLASSES = {kind: entry_class for entry_class, kind in KINDS.items()}

@@ -9,7 +9,7 @@ from zlib import crc32
 from attrs import define, evolve, frozen
 
 from turnkeep.actors.contracts import limits
-from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.entries import Noted, NoteEvent
 from turnkeep.actors.contracts.messages import Block, Entry, Message, Role, Text
 from turnkeep.actors.contracts.model import Model
@@ -59,7 +59,7 @@ class Facts:
     """What the rules know besides the state and the time."""
 
     key: str
-    agent: Agent
+    agent: ResolvedAgent
     rest_left: Callable[[Model], float] = lambda model: 0.0
     """For how many more seconds a model that keeps failing is left alone."""
 

@@ -11,8 +11,8 @@ from attrs import define, evolve, frozen
 from turnkeep.actors.contracts import limits
 from turnkeep.actors.kernel.behaviour import AtStop
 from turnkeep.actors.session.draft import Draft
-from turnkeep.actors.session.subagents import SubagentsState
 from turnkeep.actors.session.subject import Interruption, Subject
+from turnkeep.actors.session.usage import UsageState
 
 
 @frozen
@@ -30,7 +30,7 @@ class Erasure:
 
 
 @define(slots=False, kw_only=True)
-class ErasureState(SubagentsState):
+class ErasureState(UsageState):
     oldest_ended: float = 0.0
     """When the oldest closed generation that is still kept ended."""
     erasure: Erasure | None = None

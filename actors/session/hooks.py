@@ -24,6 +24,9 @@ class PendingHook:
     ticket: int = 0
     attempts: int = 0
     retry_at: float = 0.0
+    metadata: str = ""
+    detail: str = ""
+    """JSON that the event needs, and no entry holds."""
 
     at_stop: ClassVar[AtStop] = "repeat"
 
@@ -31,6 +34,8 @@ class PendingHook:
 @define(slots=False, kw_only=True)
 class HooksState(LogState):
     hooks: tuple[PendingHook, ...] = ()
+    metadata: str = ""
+    """Of the present run, or else of the latest. JSON, as is all metadata in a state."""
 
 
 @frozen
@@ -46,6 +51,8 @@ def record(
     *,
     reason: ResetReason | None = None,
     turn: str = "",
+    metadata: str | None = None,
+    detail: str = "",
 ) -> None:
     """Note that an event's hooks are to run, over the entries from `first_seq` to the latest."""
     hooks = draft.agent.hooks_for(event)
@@ -59,7 +66,16 @@ def record(
 
         draft.state.hooks += (
             PendingHook(
-                event_id, event, hook.name, draft.state.generation, first_seq, draft.state.seq, reason, turn
+                event_id,
+                event,
+                hook.name,
+                draft.state.generation,
+                first_seq,
+                draft.state.seq,
+                reason,
+                turn,
+                metadata=draft.state.metadata if metadata is None else metadata,
+                detail=detail,
             ),
         )
 

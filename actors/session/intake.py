@@ -11,7 +11,7 @@ from turnkeep.actors.contracts.replies import Route
 from turnkeep.actors.contracts.settings import QueueMode
 from turnkeep.actors.contracts.text import preview_of
 from turnkeep.actors.kernel.behaviour import Request
-from turnkeep.actors.session import resets, runs, slash_commands
+from turnkeep.actors.session import resets, runs, slash_commands, waits
 from turnkeep.actors.session.draft import Draft
 from turnkeep.actors.session.state import DraftState
 from turnkeep.actors.session.turns import OpenTurn, enqueue, turn_mark
@@ -34,6 +34,7 @@ class Send(Request[Accepted]):
     route: Route | None = None
     privileged: bool = True
     hold: float = 0.0
+    metadata: str = ""
 
 
 def accept(draft: Draft[DraftState], turn_id: str, send: Send, *, fresh: bool) -> Accepted:
@@ -67,13 +68,23 @@ def _enqueue(draft: Draft[DraftState], message: Message, send: Send) -> None:
     if send.hold or (last and last.held_until > draft.now and last.sender == send.sender):
         mode = "collect"
 
-    if mode == "interrupt" and draft.state.run:
-        runs.end(draft, "aborted", "a newer message interrupted it.")
-
     held_until = draft.now + send.hold if send.hold else 0.0
     turn = OpenTurn(
-        message.turn, draft.now, preview_of(message), "user", mode, send.sender, send.route, held_until
+        message.turn,
+        draft.now,
+        preview_of(message),
+        "user",
+        mode,
+        send.sender,
+        send.route,
+        held_until,
+        metadata=send.metadata,
     )
+    if waits.take_as_answer(draft, turn, message):
+        return
+
+    if mode == "interrupt" and draft.state.run:
+        runs.end(draft, "aborted", "a newer message interrupted it.")
     enqueue(draft, turn, message, first=mode == "interrupt")
 
 
@@ -95,7 +106,14 @@ def _run_command(draft: Draft[DraftState], message: Message, send: Send, name: s
         )
 
     draft.append(evolve(message, hidden=True, label="command"))
-    turn = OpenTurn(message.turn, draft.now, preview_of(message), sender=send.sender, route=send.route)
+    turn = OpenTurn(
+        message.turn,
+        draft.now,
+        preview_of(message),
+        sender=send.sender,
+        route=send.route,
+        metadata=send.metadata,
+    )
     slash_commands.carry_out(draft, turn, name, rest, privileged=send.privileged)
 
 

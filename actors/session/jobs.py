@@ -1,22 +1,22 @@
 """Jobs: work that belongs to the session, and outlives the run that started it."""
 
-from typing import ClassVar, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 
 from attrs import define, evolve, frozen
 
 from turnkeep.actors.contracts import limits
 from turnkeep.actors.contracts.approvals import Approval
 from turnkeep.actors.contracts.entries import JobEnded, JobKind, JobStatus, Origin
-from turnkeep.actors.contracts.messages import Message, Text
+from turnkeep.actors.contracts.messages import NO_USAGE, Message, Text, Usage
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.text import duration, preview
 from turnkeep.actors.kernel.behaviour import AtStop, Request
 from turnkeep.actors.session import outbox, peer_requests
 from turnkeep.actors.session.draft import Draft, pick, replaced, shifted, without
 from turnkeep.actors.session.peer_requests import PeerRequestsState
-from turnkeep.actors.session.runs import RunsState, current_run
+from turnkeep.actors.session.runs import RunsState
 from turnkeep.actors.session.subject import Done, Interruption, Subject
-from turnkeep.actors.session.tool_calls import Emitted
+from turnkeep.actors.session.tool_calls import Call, Emitted
 from turnkeep.actors.session.turns import OpenTurn, enqueue, store_waiting
 
 ENDINGS: dict[JobStatus, str] = {
@@ -25,6 +25,14 @@ ENDINGS: dict[JobStatus, str] = {
     "timed_out": "timed out",
     "killed": "was stopped",
     "interrupted": "was interrupted, because the gateway stopped",
+}
+
+
+TASKS: dict[JobKind, str] = {
+    "command": "Command",
+    "subagent": "Subagent task",
+    "wait": "Call",
+    "call": "Call",
 }
 
 
@@ -40,9 +48,16 @@ class Job:
     output: str = ""
     child: str = ""
     approvals: tuple[Approval, ...] = ()
-    """What a subagent waits for."""
+    """What a subagent, or a call that was put off, waits for."""
+    call: Call | None = None
+    """One that runs once it is approved."""
+    metadata: str = ""
+    sender: str = ""
+    usage: Usage = NO_USAGE
 
-    at_stop: ClassVar[AtStop] = "drop"
+    @property
+    def at_stop(self) -> AtStop:
+        return "finish" if self.kind == "call" else "drop"
 
 
 @define(slots=False, kw_only=True)
@@ -102,14 +117,32 @@ def adopt(
     if timeout is not None and not 0 < timeout <= limits.LONGEST_WAIT:
         raise Refused(f"The timeout is {timeout}. Give a number of seconds above 0.")
 
-    run = current_run(draft)
+    run = draft.state.run
+    if run is None:
+        raise Refused("A job cannot start another job.")
     turn = next((turn for turn in reversed(run.turns) if turn.source == "user"), run.turns[0])
     origin = Origin(turn.id, turn.preview, run.id, draft.state.generation)
     deadline = draft.now + (timeout or draft.settings.job_timeout)
 
-    draft.state.jobs += (Job(id, kind, task, origin, draft.now, deadline, child=child),)
+    draft.state.jobs += (
+        Job(
+            id,
+            kind,
+            task,
+            origin,
+            draft.now,
+            deadline,
+            child=child,
+            metadata=turn.metadata,
+            sender=turn.sender,
+        ),
+    )
     draft.note("job_started", f"{kind} {id}: {preview(task)}")
     return {"job": id, "status": "started", "note": "Its result will arrive as a message. Do not poll."}
+
+
+def change(draft: Draft[JobsState], old: Job, new: Job) -> None:
+    draft.state.jobs = replaced(draft.state.jobs, old, new)
 
 
 def start_command(draft: Draft[JobsState], request: StartCommand) -> JobChanged:
@@ -118,14 +151,14 @@ def start_command(draft: Draft[JobsState], request: StartCommand) -> JobChanged:
 
 def start(draft: Draft[JobsState]) -> None:
     for job in draft.state.jobs:
-        if job.kind == "command" and not job.ticket:
-            draft.state.jobs = replaced(draft.state.jobs, job, evolve(job, ticket=draft.new_ticket()))
+        if job.kind in ("command", "call") and not job.ticket and not job.approvals:
+            change(draft, job, evolve(job, ticket=draft.new_ticket()))
 
 
 def emitted(draft: Draft[JobsState], report: Emitted) -> None:
     for job in draft.state.jobs:
         if job.ticket == report.ticket:
-            draft.state.jobs = replaced(draft.state.jobs, job, evolve(job, output=report.output))
+            change(draft, job, evolve(job, output=report.output))
 
 
 def command_ended(draft: Draft[JobsState], report: CommandEnded) -> None:
@@ -148,14 +181,19 @@ def time_out(draft: Draft[JobsState]) -> None:
 
 def interrupt(draft: Draft[JobsState], interruption: Interruption) -> None:
     for job in draft.state.jobs:
-        if job.ticket:
+        if job.ticket and job.call and (job.call.repeatable or not draft.state.has_begun(job.ticket)):
+            change(draft, job, evolve(job, ticket=0))
+        elif job.ticket:
             stop(draft, job, "interrupted")
 
 
 def stop(draft: Draft[JobsState], job: Job, status: JobStatus) -> None:
     if job.child:
         peer_requests.send(draft, job.child, Dismiss())
-    end(draft, job, status, f"Output so far:\n{job.output}" if job.output else "")
+    if job.kind == "call":
+        end(draft, job, status, "Its outcome is unknown." if job.ticket else "It was not run.")
+    else:
+        end(draft, job, status, f"Output so far:\n{job.output}" if job.output else "")
 
 
 def end(draft: Draft[JobsState], job: Job, status: JobStatus, result: str) -> None:
@@ -167,7 +205,15 @@ def end(draft: Draft[JobsState], job: Job, status: JobStatus, result: str) -> No
     # Whoever stopped a job needs no answer. One that may have taken the gateway down must not start again.
     if job.origin.generation == draft.state.generation and status not in ("killed", "interrupted"):
         turn = OpenTurn(
-            f"job:{job.id}", draft.now, f"the result of job {job.id}", "job", "steer", route=draft.state.route
+            f"job:{job.id}",
+            draft.now,
+            f"the result of job {job.id}",
+            "job",
+            "steer",
+            route=draft.state.route,
+            sender=job.sender,
+            metadata=job.metadata,
+            usage=job.usage,
         )
         enqueue(draft, turn, Message("system", (Text(text),), turn=turn.id, label="job"))
         store_waiting(draft)
@@ -188,7 +234,7 @@ def _report(draft: Draft[JobsState], job: Job, status: JobStatus, result: str) -
         f"Background job {job.id} {ENDINGS[status]} after {duration(draft.now - job.started)}.",
         f'It was started for "{origin.request}" '
         f"(turn {origin.turn}, run {origin.run}, generation {origin.generation}{earlier}).",
-        f"{'Command' if job.kind == 'command' else 'Subagent task'}: {preview(job.task, 2_000)}",
+        f"{TASKS[job.kind]}: {preview(job.task, 2_000)}",
         result,
     )
     return "\n".join(lines).rstrip()

@@ -10,11 +10,10 @@ from turnkeep.actors.contracts.text import duration
 from turnkeep.actors.kernel.behaviour import Parked, Pause, Suspend, Woke
 from turnkeep.actors.session import compaction, runs
 from turnkeep.actors.session.draft import Draft
-from turnkeep.actors.session.runs import Run, SoloResume
+from turnkeep.actors.session.runs import OpenRun, SoloResume
 from turnkeep.actors.session.state import DraftState
 from turnkeep.actors.session.subject import Interruption, Rule
 from turnkeep.actors.session.subjects import SUBJECTS
-from turnkeep.actors.session.tool_calls import Call
 from turnkeep.actors.session.turns import drop_waiting
 
 
@@ -25,7 +24,7 @@ def woke(draft: Draft[DraftState], report: Woke) -> None:
     )
     had_company = run is not None and run.solo_resume is not None and run.solo_resume.shared
     resuming = was_working or state.queued or state.suspended or (run is not None and run.clock_started != 0)
-    last_moved = _last_moved(run, state.calls) if run else 0.0
+    last_moved = runs.last_moved(run, state.calls) if run else 0.0
 
     state.suspended = False
     _interrupt(draft, Interruption(min(state.updated, draft.now), counted=True))
@@ -56,7 +55,7 @@ def suspend(draft: Draft[DraftState], report: Suspend) -> None:
 
 
 def park(draft: Draft[DraftState], report: Parked) -> None:
-    """Give up the turns and the summary. Replies, hooks and posts still go out."""
+    """Give up the turns and the summary. Replies, hooks and requests to other sessions still go out."""
     draft.state.suspended = False
     cause = f"this session keeps failing ({report.cause}). The gateway's log has the details."
     draft.note("parked", f"The session was parked: {report.cause}")
@@ -78,7 +77,7 @@ def _interrupt(draft: Draft[DraftState], interruption: Interruption) -> None:
             subject.interrupt(draft, interruption)
 
 
-def _count_interruption(draft: Draft[DraftState], run: Run, report: Woke) -> None:
+def _count_interruption(draft: Draft[DraftState], run: OpenRun, report: Woke) -> None:
     run = draft.state.run = evolve(
         run, interruptions=run.interruptions + 1, faults=run.faults + report.after_fault
     )
@@ -88,19 +87,13 @@ def _count_interruption(draft: Draft[DraftState], run: Run, report: Woke) -> Non
         runs.end(draft, "failed", f"it was interrupted {run.interruptions} times, so it is not tried again.")
 
 
-def _count_lease_loss(draft: Draft[DraftState], run: Run) -> None:
+def _count_lease_loss(draft: Draft[DraftState], run: OpenRun) -> None:
     """It costs no attempt. But a tool that blocks the event loop would lose the lease every time."""
     draft.state.run = evolve(run, lease_losses=run.lease_losses + 1)
     if run.lease_losses + 1 >= limits.LEASE_LOSSES:
         runs.end(
             draft, "failed", f"the gateway lost touch with its store {limits.LEASE_LOSSES} times during it."
         )
-
-
-def _last_moved(run: Run, calls: tuple[Call, ...]) -> float:
-    """The time for which a call may wait for its approval does not age a run."""
-    of_calls = [max(call.since, call.approval_expires) for call in calls]
-    return max(run.turns[-1].at, run.loop.since, *of_calls)
 
 
 def _drop_old_turns(draft: Draft[DraftState], last_moved: float) -> None:

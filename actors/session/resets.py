@@ -8,6 +8,7 @@ from attrs import define, frozen
 from turnkeep.actors.contracts import limits
 from turnkeep.actors.contracts.entries import Opened
 from turnkeep.actors.contracts.hooks import ResetReason
+from turnkeep.actors.contracts.messages import NO_USAGE
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.settings import zone_named
 from turnkeep.actors.kernel.behaviour import Request
@@ -96,12 +97,13 @@ def _end_work(draft: Draft[ResetsState], reason: ResetReason) -> None:
 
 
 def _leave_tombstone(draft: Draft[ResetsState]) -> None:
-    """Numbers keep rising, and hooks, deliveries and posts still go out. All else is forgotten."""
+    """Numbers keep rising, and hooks, deliveries and requests still go out. All else is forgotten."""
     draft.state.deleted = True
     draft.state.schedules = ()
     draft.state.value = "null"
     draft.state.notes = ()
-    draft.state.checkpoint = ""
+    draft.state.checkpoint = draft.state.metadata = ""
+    draft.state.agent_name, draft.state.paused, draft.state.usage = None, False, NO_USAGE
     draft.state.route = None
     draft.state.queue_mode = None
     draft.state.undeliverable = ()

@@ -7,14 +7,14 @@ from typing import Any, ClassVar, TypeVar
 from attrs import define, evolve, frozen
 
 from turnkeep.actors.contracts import limits
-from turnkeep.actors.contracts.messages import Block, Message, Status
+from turnkeep.actors.contracts.messages import NO_USAGE, Block, Message, Status, Usage
 from turnkeep.actors.contracts.text import duration
 from turnkeep.actors.kernel.behaviour import AtStop
 from turnkeep.actors.session import compaction, hooks, outbox, tool_calls
 from turnkeep.actors.session.compaction import CompactionState
 from turnkeep.actors.session.draft import Draft, shifted
 from turnkeep.actors.session.subject import Interruption, Subject
-from turnkeep.actors.session.tool_calls import ToolCallsState
+from turnkeep.actors.session.tool_calls import Call, ToolCallsState
 from turnkeep.actors.session.turns import OpenTurn, give_notice, message_of, settle, take_next, take_steering
 
 
@@ -26,8 +26,17 @@ class Loop:
     since: float = 0.0
     """When it last moved."""
     steps: int = 0
+    tokens: int = 0
 
     at_stop: ClassVar[AtStop] = "repeat"
+
+
+@frozen
+class Choosing(Loop):
+    """A run's loop until its agent is known. Its ticket is that of the call to the chooser."""
+
+    hand_off: str = ""
+    """The name to choose by, which becomes the session's if that works."""
 
 
 @frozen
@@ -43,13 +52,20 @@ class SoloResume:
 
 
 @frozen
-class Run:
+class OpenRun:
     id: str
     turns: tuple[OpenTurn, ...]
     first_seq: int
     loop: Loop
     words: tuple[int, ...] = ()
     """Messages in which the agent has written for the user, before its reply."""
+    words_before: int = 0
+    """How many of them came before a user last joined the run, and so do not answer that user."""
+    usage: Usage = NO_USAGE
+    agent: str = ""
+    """The name that its agent was chosen by."""
+    hand_off: str = ""
+    """Whom it goes to once its open calls have ended."""
 
     spent: float = 0.0
     """Seconds used before the clock last started."""
@@ -85,11 +101,15 @@ class Run:
 
 @define(slots=False, kw_only=True)
 class RunsState(CompactionState, ToolCallsState):
-    run: Run | None = None
+    run: OpenRun | None = None
     first_turn_at: float = 0.0
     """In this generation."""
     active_at: float = 0.0
     """When a run for a user last ended."""
+    agent_name: str | None = None
+    """What the chooser is given."""
+    paused: bool = False
+    """A person has taken over. What is in flight may finish, and the agent starts nothing."""
 
     def present_run(self) -> tuple[str, str]:
         return (self.run.turns[0].id, self.run.id) if self.run else ("", "")
@@ -111,7 +131,7 @@ class SoloResumeGranted:
 AnyRuns = TypeVar("AnyRuns", bound=RunsState)
 
 
-def current_run(draft: Draft[RunsState]) -> Run:
+def current_run(draft: Draft[RunsState]) -> OpenRun:
     assert draft.state.run is not None, "only a run's own rules ask for it"
     return draft.state.run
 
@@ -121,11 +141,11 @@ def advance(draft: Draft[AnyRuns], new_loop: Loop, move: Callable[[Draft[AnyRuns
     run = draft.state.run
     if run and run.solo_resume == SoloResume():
         draft.state.run = evolve(run, solo_resume=SoloResume(draft.new_ticket()))
-    elif run and not run.waits_to_resume:
+    elif run and not run.waits_to_resume and not draft.state.paused:
         move(draft)
 
     may_begin = draft.state.queue and not draft.state.run and not compaction.holds_up_runs(draft)
-    if may_begin and (turns := take_next(draft)):
+    if may_begin and not draft.state.paused and (turns := take_next(draft)):
         _begin(draft, turns, new_loop)
         move(draft)
 
@@ -135,24 +155,43 @@ def advance(draft: Draft[AnyRuns], new_loop: Loop, move: Callable[[Draft[AnyRuns
 
 def _begin(draft: Draft[RunsState], turns: tuple[OpenTurn, ...], loop: Loop) -> None:
     state = draft.state
+    state.metadata = turns[0].metadata
     if not state.first_turn_at:
         state.first_turn_at = state.active_at = draft.now
         hooks.record(draft, "session_start", state.first_seq)
 
-    run = state.run = Run(draft.new_id(), turns, state.seq + 1, loop, clock_started=draft.now)
+    run = state.run = OpenRun(
+        draft.new_id(), turns, state.seq + 1, loop, usage=_usage_of(turns), clock_started=draft.now
+    )
     state.undoable = (*state.undoable, run.first_seq)[-limits.UNDO_DEPTH :]
-    _enter_history(draft, run, turns)
+    enter_history(draft, run.id, turns)
+
+
+def set_loop(draft: Draft[RunsState], loop: Loop) -> None:
+    draft.state.run = evolve(current_run(draft), loop=loop)
 
 
 def take_in_steering(draft: Draft[RunsState]) -> None:
     """Waiting messages in the mode `steer` join the run."""
-    if draft.state.queue and (turns := take_steering(draft)):
+    if draft.state.queue:
+        join(draft, take_steering(draft))
+
+
+def join(draft: Draft[RunsState], turns: tuple[OpenTurn, ...]) -> None:
+    if turns:
         run = current_run(draft)
-        _enter_history(draft, run, turns)
-        draft.state.run = evolve(run, turns=run.turns + turns)
+        enter_history(draft, run.id, turns)
+        before = len(run.words) if any(turn.source == "user" for turn in turns) else run.words_before
+        draft.state.run = evolve(
+            run, turns=run.turns + turns, words_before=before, usage=run.usage + _usage_of(turns)
+        )
 
 
-def _enter_history(draft: Draft[RunsState], run: Run, turns: Sequence[OpenTurn]) -> None:
+def _usage_of(turns: tuple[OpenTurn, ...]) -> Usage:
+    return sum([turn.usage for turn in turns if turn.usage is not NO_USAGE], NO_USAGE)
+
+
+def enter_history(draft: Draft[RunsState], run: str, turns: Sequence[OpenTurn]) -> None:
     draft.need_entries([turn.seq for turn in turns])
     for turn in turns:
         message = message_of(draft, turn)
@@ -160,7 +199,7 @@ def _enter_history(draft: Draft[RunsState], run: Run, turns: Sequence[OpenTurn])
             message.role,
             message.content,
             turn=turn.id,
-            run=run.id,
+            run=run,
             started=turn.at,
             sender=message.sender,
             quote=message.quote,
@@ -185,7 +224,7 @@ def words_so_far(draft: Draft[RunsState]) -> list[str]:
 def answer(draft: Draft[RunsState], content: tuple[Block, ...], words: list[str], **fields: Any) -> None:
     """End the run with a reply. Without content, the earlier `words` are the reply, if there are any."""
     turns, label = current_run(draft).turns, "" if content else "silent"
-    settle(draft, turns, "answered", "assistant", content, label=label, **fields, **_close(draft, words))
+    settle(draft, turns, "answered", "assistant", content, label=label, **fields, **close(draft, words))
 
 
 def end(draft: Draft[RunsState], status: Status, cause: str) -> Message:
@@ -199,38 +238,37 @@ def end(draft: Draft[RunsState], status: Status, cause: str) -> Message:
         if turn.source == "job":
             cause += f" To read the result: /jobs output {turn.id.removeprefix('job:')}"
 
-    return give_notice(draft, turns, status, cause, **_close(draft, words_so_far(draft)))
+    return give_notice(draft, turns, status, cause, **close(draft, words_so_far(draft)))
 
 
-def _close(draft: Draft[RunsState], words: list[str]) -> dict[str, Any]:
+def close(draft: Draft[RunsState], words: list[str]) -> dict[str, Any]:
     """Returns what the run leaves for `settle`."""
     state, run = draft.state, current_run(draft)
     left = {
         "run": run.id,
+        "run_usage": run.usage if run.usage.total else None,
         "files": state.files,
         "earlier": "\n\n".join(words),
         "with_earlier": run.holds_words,
     }
 
     state.run = state.trial = None
-    tool_calls.forget_run(state)
+    tool_calls.forget_run(draft)
+    if state.summary and state.summary.cause == "overflow":
+        state.summary = None
     if not run.may_be_silent:
         state.active_at = draft.now
     return left
 
 
-def _keep_time(draft: Draft[RunsState], run: Run) -> None:
-    """The clock stands still while the run waits for nothing but a person, or for its place in a queue."""
+def _keep_time(draft: Draft[RunsState], run: OpenRun) -> None:
+    """The clock stands still while the run only waits: for an answer, a time or a place in a queue."""
     state = draft.state
-    if state.calls:
-        waits = all(
-            call.approval_expires or state.queued_for(call.ticket)
-            for call in state.calls
-            if call.ticket or call.approval_expires
-        )
+    if active := [call for call in state.calls if call.ticket or call.waiting]:
+        waits = not any(state.has_begun(call.ticket) for call in active)
     else:
         ticket = run.loop.ticket or (state.summary.ticket if state.summary else 0)
-        waits = state.queued_for(ticket) is not None
+        waits = state.paused or state.queued_for(ticket) is not None
 
     if waits or run.waits_to_resume:
         _stop_clock(draft, draft.now)
@@ -242,6 +280,12 @@ def _stop_clock(draft: Draft[RunsState], at: float) -> None:
     run = current_run(draft)
     if run.clock_started:
         draft.state.run = evolve(run, spent=run.spent + max(at - run.clock_started, 0), clock_started=0.0)
+
+
+def last_moved(run: OpenRun, calls: tuple[Call, ...]) -> float:
+    """The time for which a call may wait does not age a run."""
+    of_calls = [max(call.since, call.waiting.expires if call.waiting else 0.0) for call in calls]
+    return max(run.turns[-1].at, run.loop.since, *of_calls)
 
 
 def time_out(draft: Draft[RunsState]) -> None:

@@ -4,7 +4,7 @@ import math
 from datetime import datetime
 from typing import Literal, TypedDict
 
-from attrs import define, evolve, frozen
+from attrs import define, evolve, field, frozen
 
 from turnkeep.actors.contracts import limits
 from turnkeep.actors.contracts.messages import Message, Text
@@ -30,6 +30,7 @@ class Schedule:
     cron: str | None = None
     timezone: str | None = None
     missed: Missed = "once"
+    metadata: str = field(default="", repr=False)
 
 
 @define(slots=False, kw_only=True)
@@ -57,6 +58,7 @@ class AddSchedule(Request[Scheduled]):
     cron: str | None = None
     timezone: str | None = None
     missed: Missed = "once"
+    metadata: str = field(default="", repr=False)
 
 
 @frozen
@@ -79,7 +81,7 @@ def add(draft: Draft[SchedulesState], request: AddSchedule) -> Scheduled:
     if next_at is None:
         raise Refused(f"The cron expression {request.cron!r} never matches.")
 
-    schedule = evolve(schedule, id=draft.new_id(), next_at=next_at)
+    schedule = evolve(schedule, id=draft.new_id(), next_at=next_at, metadata=request.metadata)
     draft.state.schedules += (schedule,)
     return {"id": schedule.id, "next_at": next_at}
 
@@ -146,7 +148,14 @@ def _open_turn(draft: Draft[SchedulesState], schedule: Schedule) -> None:
         f"{schedule.message}"
     )
     turn_id = f"schedule:{schedule.id}:{schedule.next_at:.3f}"
-    turn = OpenTurn(turn_id, draft.now, preview(schedule.message), "schedule", route=draft.state.route)
+    turn = OpenTurn(
+        turn_id,
+        draft.now,
+        preview(schedule.message),
+        "schedule",
+        route=draft.state.route,
+        metadata=schedule.metadata,
+    )
     enqueue(draft, turn, Message("system", (Text(text),), turn=turn_id, label="schedule"))
 
 

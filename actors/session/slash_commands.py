@@ -1,9 +1,11 @@
 """Slash commands. Each is a turn that acts at once, on every channel, and that the model never sees."""
 
+import re
 from collections.abc import Callable
 
 from attrs import frozen
 
+from turnkeep.actors.contracts import limits
 from turnkeep.actors.contracts.approvals import Decision
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.settings import QUEUE_MODES
@@ -16,6 +18,8 @@ from turnkeep.actors.session.jobs import KillJob, job_mark
 from turnkeep.actors.session.state import DraftState
 from turnkeep.actors.session.status import status_of
 from turnkeep.actors.session.turns import OpenTurn, answer_command
+
+_LIKE_AN_ID = re.compile(r"(?=.*\d)[0-9a-f]{4,16}")
 
 
 @frozen
@@ -47,7 +51,7 @@ def carry_out(draft: Draft[DraftState], turn: OpenTurn, name: str, rest: str, *,
     try:
         if command.privileged and not privileged:
             raise Refused(f"You are not allowed to use /{name} here.", "forbidden")
-        reply = command.act(draft, turn, rest.split(maxsplit=2))
+        reply = command.act(draft, turn, rest.split())
     except Refused as refusal:
         answer_command(draft, [turn], f"/{name}: {refusal}", "failed")
     else:
@@ -66,7 +70,8 @@ def _status(draft: Draft[DraftState], turn: OpenTurn, words: list[str]) -> str:
     mode = draft.state.queue_mode or draft.settings.queue
     lines = [
         f"Generation {draft.state.generation}, {status.activity}.",
-        f"Model: {draft.agent.models[0].name}. Queue mode: {mode}.",
+        f"Model: {draft.agent.model_name}. Queue mode: {mode}.",
+        *(["A person has taken over."] if status.paused else []),
         *(
             f"{model.name} keeps failing. It rests for {duration(left)}, while its fallback serves."
             for model in draft.agent.models
@@ -143,13 +148,23 @@ def _approve(draft: Draft[DraftState], turn: OpenTurn, words: list[str]) -> str:
 
 
 def _deny(draft: Draft[DraftState], turn: OpenTurn, words: list[str]) -> str:
-    return f"Denied {_decide(draft, turn, words[:1], 'deny')}."
+    """What does not look like an id is the reason."""
+    ids = [approval.id for approval in approvals.pending(draft.state, draft.key)]
+    has_id = bool(words) and (
+        any(id.startswith(words[0]) for id in ids) or _LIKE_AN_ID.fullmatch(words[0]) is not None
+    )
+    reason = " ".join(words[has_id:])[: limits.NAME_CHARACTERS]
+    return f"Denied {_decide(draft, turn, words[:has_id], 'deny', reason)}."
 
 
-def _decide(draft: Draft[DraftState], turn: OpenTurn, words: list[str], decision: Decision) -> str:
+def _decide(
+    draft: Draft[DraftState], turn: OpenTurn, words: list[str], decision: Decision, reason: str = ""
+) -> str:
+    if draft.agent.approver != "chat" or draft.agent.problem:
+        raise Refused("Approvals are not answered in this chat.", "forbidden")
     if len(words) > 1:
         raise Refused("Write /approve ID, /approve ID always or /deny ID.")
-    return approvals.resolve(draft, Resolve("".join(words), decision, turn.sender))["tool"]
+    return approvals.resolve(draft, Resolve("".join(words), decision, turn.sender, reason))["tool"]
 
 
 COMMANDS = {
@@ -162,6 +177,6 @@ COMMANDS = {
     "queue": Command("Choose what a message does during a run", _queue, True, "[MODE]"),
     "jobs": Command("List, read or end background jobs", _jobs, usage="[output ID | kill ID]"),
     "approve": Command("Allow a tool call", _approve, True, "[ID] [always]"),
-    "deny": Command("Refuse a tool call", _deny, True, "[ID]"),
+    "deny": Command("Refuse a tool call", _deny, True, "[ID] [REASON]"),
     "help": Command("List these commands", _help),
 }

@@ -6,13 +6,15 @@ from attrs import frozen
 
 from turnkeep.actors.contracts.approvals import Approval
 from turnkeep.actors.contracts.entries import JobEnded, JobKind, JobStatus, Origin
+from turnkeep.actors.contracts.messages import NO_USAGE, Usage
 from turnkeep.actors.contracts.replies import Route
 from turnkeep.actors.session.approvals import pending
 from turnkeep.actors.session.jobs import Job
 from turnkeep.actors.session.outbox import Undeliverable
 from turnkeep.actors.session.resets import ResetsState
-from turnkeep.actors.session.runs import Run
+from turnkeep.actors.session.runs import OpenRun
 from turnkeep.actors.session.schedules import Schedule
+from turnkeep.actors.session.tool_loop import ToolLoop
 from turnkeep.storage.contract import NO_TOPICS, Topic
 
 Activity = Literal["idle", "running", "waiting for approval", "summarising"]
@@ -43,6 +45,19 @@ class JobInfo:
 
 
 @frozen
+class WaitInfo:
+    """Something that `Session.complete` can answer."""
+
+    id: str
+    name: str
+    """The tool's or the step's."""
+    arguments: str
+    """JSON, cut short for a wait in the background."""
+    expires: float
+    background: bool = False
+
+
+@frozen
 class SessionStatus:
     key: str
     generation: int
@@ -64,6 +79,11 @@ class SessionStatus:
     deleted: bool
     damage: str = ""
     """Why its state cannot be read. It then takes nothing but a reset or a delete."""
+    agent: str | None = None
+    """The name that was last set."""
+    paused: bool = False
+    waits: tuple[WaitInfo, ...] = ()
+    usage: Usage = NO_USAGE
 
 
 def status_of(key: str, state: ResetsState) -> SessionStatus:
@@ -86,6 +106,10 @@ def status_of(key: str, state: ResetsState) -> SessionStatus:
         parent=state.parent.key if state.parent else None,
         deleted=state.deleted,
         damage=state.damage,
+        agent=state.agent_name,
+        paused=state.paused,
+        waits=_waits(state),
+        usage=state.usage,
     )
 
 
@@ -102,6 +126,10 @@ def topics(state: ResetsState) -> Topic:
         found |= Topic.SCHEDULES
     if state.undeliverable or any(delivery.problem for delivery in state.outbox):
         found |= Topic.STUCK_REPLIES
+    if (state.calls or state.jobs) and _waits(state):
+        found |= Topic.WAITS
+    if state.paused:
+        found |= Topic.PAUSED
     return found
 
 
@@ -111,6 +139,19 @@ def job_info(job: Job | JobEnded) -> JobInfo:
             job.id, job.kind, job.task, job.origin, job.started, "running", job.deadline, job.child
         )
     return JobInfo(job.id, job.kind, job.task, job.origin, job.started, job.status, job.at, job.child)
+
+
+def _waits(state: ResetsState) -> tuple[WaitInfo, ...]:
+    waits = [
+        WaitInfo(call.id, call.tool, call.arguments, call.waiting.expires)
+        for call in state.calls
+        if call.waiting and call.waiting.kind in ("result", "user")
+    ]
+    for job in state.jobs:
+        if job.kind == "wait":
+            name, _, arguments = job.task.partition(" ")
+            waits.append(WaitInfo(job.id, name, arguments, job.deadline, background=True))
+    return tuple(waits)
 
 
 def _activity(state: ResetsState, has_approvals: bool) -> Activity:
@@ -125,8 +166,10 @@ def _turns(state: ResetsState) -> tuple[TurnStatus, ...]:
     turns = []
     for turn in state.open_turns():
         running = state.run is not None and turn in state.run.turns
-        if state.suspended and not any(call.approval_expires for call in state.calls):
+        if state.suspended and not any(call.waiting for call in state.calls):
             why = "waits for a gateway to start"
+        elif state.paused:
+            why = "waits for the person who has taken over"
         elif state.run and running:
             why = _why_running(state, state.run)
         elif state.summary and (not state.run or turn in state.summary.turns):
@@ -138,7 +181,7 @@ def _turns(state: ResetsState) -> tuple[TurnStatus, ...]:
     return tuple(turns)
 
 
-def _why_running(state: ResetsState, run: Run) -> str:
+def _why_running(state: ResetsState, run: OpenRun) -> str:
     calls = state.calls
     if run.waits_to_resume:
         return "was interrupted twice, and waits for its turn to resume"
@@ -148,6 +191,10 @@ def _why_running(state: ResetsState, run: Run) -> str:
         filter(None, map(state.queued_for, [run.loop.ticket, *(c.ticket for c in calls)])), None
     ):
         return f"waits for {resource}"
+    if calls and all(call.waiting for call in calls):
+        return f"waits for {', '.join(f'{call.tool} ({call.id})' for call in calls)}"
+    if not calls and not isinstance(run.loop, ToolLoop):
+        return "waits for its agent"
     if calls:
         return f"runs {', '.join(call.tool for call in calls)}"
     return "waits for the model" if run.loop.ticket else "waits to try the model again"

@@ -4,8 +4,11 @@ from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
 
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.messages import Message, Text
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.settings import Settings
+from turnkeep.actors.contracts.text import cut
 from turnkeep.actors.kernel.behaviour import (
     Answer,
     ClockSetting,
@@ -16,8 +19,9 @@ from turnkeep.actors.kernel.behaviour import (
     Step,
     Tick,
 )
-from turnkeep.actors.session import intake, queued_effects, recovery, tool_calls
+from turnkeep.actors.session import intake, jobs, queued_effects, recovery, tool_calls
 from turnkeep.actors.session.aborts import Abort
+from turnkeep.actors.session.agents import SetAgent
 from turnkeep.actors.session.approvals import Resolve
 from turnkeep.actors.session.draft import Draft, Facts, dumps
 from turnkeep.actors.session.history_edits import Append, Inject
@@ -29,7 +33,9 @@ from turnkeep.actors.session.schedules import AddSchedule
 from turnkeep.actors.session.state import DraftState, State
 from turnkeep.actors.session.subagents import Assign
 from turnkeep.actors.session.subjects import SUBJECTS
+from turnkeep.actors.session.takeover import ReplyAsAgent, SetPaused
 from turnkeep.actors.session.tool_calls import ToolFinished
+from turnkeep.actors.session.waits import Complete
 
 _TABLES = [*(subject.rules for subject in SUBJECTS), recovery.RULES]
 RULES = {kind: [table[kind] for table in _TABLES if kind in table] for kind in chain(*_TABLES)}
@@ -43,7 +49,7 @@ _EFFECTS = [subject.effects for subject in SUBJECTS if subject.effects]
 _UNSET = ClockSetting()
 
 # Whatever brings content makes a deleted session exist again.
-REVIVING = (Inject, SetState, AddSchedule, Append, Assign)
+REVIVING = (Inject, SetState, AddSchedule, Append, Assign, SetAgent, SetPaused, ReplyAsAgent)
 
 
 def step(
@@ -99,7 +105,7 @@ def is_urgent(request: Request[Any]) -> bool:
     """Whatever may end the work that has filled a mailbox must get past it."""
     if isinstance(request, Send):
         return intake.is_slash_command(request)
-    return isinstance(request, Abort | Reset | Resolve | Dismiss)
+    return isinstance(request, Abort | Reset | Resolve | Dismiss | Complete | SetPaused)
 
 
 def request_mark(request: Request[Any], id: str) -> str:
@@ -170,14 +176,20 @@ def _hear(draft: Draft[DraftState], report: object) -> None:
 def _finish_call(draft: Draft[DraftState], report: ToolFinished) -> None:
     """Store a call's result. The session's own tools return a request, whose answer is the result."""
     call = tool_calls.find(draft, report.ticket)
-    if call is None:
+    job = next((job for job in draft.state.jobs if job.ticket == report.ticket), None)
+    if call is None and job is None:
         return
 
-    if report.request is None:
-        tool_calls.finish(draft, call, report.content, error=report.error)
-        return
+    content, error = report.content, report.error
+    if report.request is not None:
+        try:
+            content = (Text(dumps(_carry_out(draft, report.request))),)
+        except Refused as refusal:
+            content, error = (Text(str(refusal)),), True
 
-    try:
-        tool_calls.finish(draft, call, dumps(_carry_out(draft, report.request)), error=False)
-    except Refused as refusal:
-        tool_calls.finish(draft, call, str(refusal), error=True)
+    if call:
+        tool_calls.finish(draft, call, content, "raised" if error else "returned")
+    elif job and job.call and job in draft.state.jobs:
+        edit = (tool_calls.edit_notice(job.call),) if job.call.is_edited else ()
+        text = cut(Message("tool", (*edit, *content)).text, limits.TOOL_EXCERPT_CHARACTERS)
+        jobs.end(draft, job, "failed" if error else "finished", f"Its result:\n{text}")

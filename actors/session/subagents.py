@@ -46,6 +46,9 @@ class SubagentsState(ApprovalsState):
     """How many of them a delete or the retention rule has claimed."""
     children_deleted: int = 0
 
+    def is_subagent(self) -> bool:
+        return self.parent is not None
+
 
 @frozen
 class Spawn(Request[JobChanged]):
@@ -67,6 +70,8 @@ class Assign(Request[Done]):
     task: str
     depth: int
     sender: str = ""
+    metadata: str = ""
+    agent: str | None = None
 
 
 @frozen
@@ -107,7 +112,13 @@ def spawn(draft: Draft[SubagentsState], request: Spawn) -> JobChanged:
     started = jobs.adopt(draft, request.id, "subagent", preview(request.task, 2_000), request.timeout, child)
     draft.state.children += 1
     sender = current_run(draft).turns[-1].sender
-    peer_requests.send(draft, child, Assign(draft.key, request.id, request.task, depth, sender))
+    peer_requests.send(
+        draft,
+        child,
+        Assign(
+            draft.key, request.id, request.task, depth, sender, draft.state.metadata, draft.state.agent_name
+        ),
+    )
     return started
 
 
@@ -142,7 +153,10 @@ def take_approvals(draft: Draft[SubagentsState], request: RelayApprovals) -> Don
 
 def take_task(draft: Draft[SubagentsState], request: Assign) -> Done:
     draft.state.parent = Parent(request.parent, request.job, request.depth)
-    turn = OpenTurn(request.job, draft.now, preview(request.task), sender=request.sender)
+    turn = OpenTurn(
+        request.job, draft.now, preview(request.task), sender=request.sender, metadata=request.metadata
+    )
+    draft.state.agent_name = request.agent
     enqueue(draft, turn, Message("user", (Text(request.task),), turn=turn.id))
     return {}
 

@@ -2,6 +2,7 @@
 
 from turnkeep.actors.session import (
     aborts,
+    agents,
     approvals,
     compaction,
     erasure,
@@ -9,6 +10,7 @@ from turnkeep.actors.session import (
     hooks,
     jobs,
     outbox,
+    own_loop,
     peer_requests,
     queued_effects,
     resets,
@@ -16,17 +18,25 @@ from turnkeep.actors.session import (
     saved_values,
     schedules,
     subagents,
+    takeover,
     tool_calls,
     tool_loop,
     turns,
+    usage,
+    waits,
 )
 
 # Each sees what those before it have added: a run that ends leaves a reply, which the outbox then sends.
 SUBJECTS = (
     compaction.SUBJECT,
+    waits.SUBJECT,
     approvals.SUBJECT,
     turns.SUBJECT,
+    agents.SUBJECT,
     tool_loop.SUBJECT,
+    own_loop.SUBJECT,
+    takeover.SUBJECT,
+    usage.SUBJECT,
     runs.SUBJECT,
     tool_calls.SUBJECT,
     queued_effects.SUBJECT,

@@ -1,15 +1,15 @@
 """Tool calls. One that may have started is run again only if its tool says that this is safe."""
 
 import json
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
-from attrs import define, evolve, frozen
+from attrs import astuple, define, evolve, frozen
 
 from turnkeep.actors.contracts import limits
-from turnkeep.actors.contracts.messages import Block, File
+from turnkeep.actors.contracts.messages import Block, File, Text
 from turnkeep.actors.contracts.text import preview
 from turnkeep.actors.kernel.behaviour import AtStop, Request
-from turnkeep.actors.session.draft import Draft, derive_id, replaced, without
+from turnkeep.actors.session.draft import Draft, derive_id, dumps, replaced, without
 from turnkeep.actors.session.queued_effects import QueuedEffectsState
 from turnkeep.actors.session.subject import Interruption, Subject
 
@@ -19,9 +19,20 @@ CUT_OFF = (
 )
 
 
+Ending = Literal["returned", "raised", "denied", "expired", "interrupted"]
+
+
+@frozen
+class Waiting:
+    """A call that waits is only this record. It holds no task, and survives anything."""
+
+    kind: Literal["approval", "result", "user", "time"]
+    expires: float
+
+
 @frozen
 class Call:
-    """A tool call that has no result yet."""
+    """A tool call, or a step of a user's own loop, that has no result yet."""
 
     id: str
     provider_id: str
@@ -30,12 +41,31 @@ class Call:
     repeatable: bool = False
     ticket: int = 0
     since: float = 0.0
-    approval_expires: float = 0.0
-    """Set while it waits for approval."""
+    waiting: Waiting | None = None
     output: str = ""
     """The end of what it has emitted."""
+    is_step: bool = False
+    is_edited: bool = False
+    """An approver has changed its arguments."""
 
     at_stop: ClassVar[AtStop] = "finish"
+
+    @property
+    def approval_expires(self) -> float:
+        """0 unless it waits for approval."""
+        return self.waiting.expires if self.waiting and self.waiting.kind == "approval" else 0.0
+
+
+@frozen
+class StepResult:
+    """What replay needs of a step. It is a mark until the run ends, so no model ever reads it."""
+
+    id: str
+    name: str
+    ending: Ending
+    data: str
+    """JSON: the value, or what describes the failure."""
+    had_effect: bool = False
 
 
 @define(slots=False, kw_only=True)
@@ -51,6 +81,8 @@ class ToolCallsState(QueuedEffectsState):
     """A digest of each call that has failed since the last one that worked."""
     stuck: str = ""
     """Set when one call has failed too often: what to tell the user."""
+    step_results: int = 0
+    """How many marks hold one."""
 
 
 @frozen
@@ -80,39 +112,64 @@ def change(draft: Draft[ToolCallsState], old: Call, new: Call) -> None:
 
 def start(draft: Draft[ToolCallsState]) -> None:
     calls = draft.state.calls
-    ready = [call for call in calls if not call.ticket and not call.approval_expires]
+    ready = [call for call in calls if not call.ticket and not call.waiting]
     room = limits.CALLS_AT_ONCE - sum(1 for call in calls if call.ticket)
 
     for call in ready[:room]:
         change(draft, call, evolve(call, ticket=draft.new_ticket(), since=draft.now))
 
 
+def step_mark(number: int) -> str:
+    return f"step:{number}"
+
+
 def finish(
-    draft: Draft[ToolCallsState], call: Call, content: str | tuple[Block, ...], *, error: bool
+    draft: Draft[ToolCallsState], call: Call, content: str | tuple[Block, ...], ending: Ending, data: str = ""
 ) -> None:
-    state = draft.state
+    """`data` is for a step, whose `content` is only shown to people."""
+    state, error = draft.state, ending != "returned"
+    blocks = (Text(content),) if isinstance(content, str) else content
     turn, run = state.present_run()
     result = draft.say(
         "tool",
-        content,
+        (edit_notice(call), *blocks) if call.is_edited else blocks,
         turn=turn,
         run=run,
         started=call.since,
         call_id=call.provider_id,
         tool=call.tool,
         error=error,
+        hidden=call.is_step,
+        label="step" if call.is_step else "",
     )
     state.calls = without(state.calls, call)
+    had_effect = count_side_effect(state, call)
 
     if any(isinstance(block, File) for block in result.content):
         state.files += (result.seq,)
-    if state.has_begun(call.ticket) and not call.repeatable and call.tool not in state.side_effects:
-        state.side_effects += (call.tool,)
 
-    if not error:
+    if call.is_step:
+        keep_result(draft, StepResult(call.id, call.tool, ending, data or dumps(result.text), had_effect))
+    elif not error:
         state.failures = ()
     elif not any((other.tool, other.arguments) == (call.tool, call.arguments) for other in state.calls):
         _count_failure(state, call, result.text)
+
+
+def edit_notice(call: Call) -> Text:
+    return Text(f"The approver changed the arguments to {call.arguments}")
+
+
+def count_side_effect(state: ToolCallsState, call: Call) -> bool:
+    had_effect = state.has_begun(call.ticket) and not call.repeatable
+    if had_effect and call.tool not in state.side_effects:
+        state.side_effects = (*state.side_effects, call.tool)[-limits.SIDE_EFFECTS_NAMED :]
+    return had_effect
+
+
+def keep_result(draft: Draft[ToolCallsState], result: StepResult) -> None:
+    draft.set_mark(step_mark(draft.state.step_results), astuple(result))
+    draft.state.step_results += 1
 
 
 def _count_failure(state: ToolCallsState, call: Call, text: str) -> None:
@@ -138,7 +195,7 @@ def interrupt(draft: Draft[ToolCallsState], interruption: Interruption) -> None:
         if call.ticket and (call.repeatable or not draft.state.has_begun(call.ticket)):
             change(draft, call, evolve(call, ticket=0, output=""))
         elif call.ticket:
-            finish(draft, call, _cut_short(call, "the gateway stopped"), error=True)
+            finish(draft, call, _cut_short(call, "the gateway stopped"), "interrupted")
 
 
 def end_all(draft: Draft[ToolCallsState]) -> list[str]:
@@ -146,12 +203,15 @@ def end_all(draft: Draft[ToolCallsState]) -> list[str]:
     begun = [call for call in draft.state.calls if draft.state.has_begun(call.ticket)]
     for call in draft.state.calls:
         text = _cut_short(call, "the run ended") if call in begun else "Interrupted: the run ended first."
-        finish(draft, call, text, error=True)
+        finish(draft, call, text, "interrupted")
     return [_describe(call) for call in begun]
 
 
-def forget_run(state: ToolCallsState) -> None:
-    state.files, state.side_effects, state.failures, state.stuck = (), (), (), ""
+def forget_run(draft: Draft[ToolCallsState]) -> None:
+    state = draft.state
+    for number in range(state.step_results):
+        draft.remove_mark(step_mark(number))
+    state.files, state.side_effects, state.failures, state.stuck, state.step_results = (), (), (), "", 0
 
 
 def _cut_short(call: Call, cause: str) -> str:
@@ -161,7 +221,8 @@ def _cut_short(call: Call, cause: str) -> str:
 
 def _describe(call: Call) -> str:
     command = json.loads(call.arguments).get("command") if call.tool == "exec" else None
-    return f"the command `{preview(command, 200)}`" if isinstance(command, str) else f"the tool {call.tool}"
+    kind = "step" if call.is_step else "tool"
+    return f"the command `{preview(command, 200)}`" if isinstance(command, str) else f"the {kind} {call.tool}"
 
 
 # `step` takes `ToolFinished` itself, because the result may be a request to any subject.

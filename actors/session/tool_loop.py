@@ -11,11 +11,12 @@ from turnkeep.actors.contracts import limits
 from turnkeep.actors.contracts.entries import Withheld
 from turnkeep.actors.contracts.messages import Text
 from turnkeep.actors.contracts.model import Failure, ModelReply
+from turnkeep.actors.contracts.tool import Verdict
 from turnkeep.actors.session import approvals, compaction, runs, tool_calls
-from turnkeep.actors.session.approvals import ApprovalsState
 from turnkeep.actors.session.draft import Draft, shifted
 from turnkeep.actors.session.runs import Loop, current_run
 from turnkeep.actors.session.silence import spoken
+from turnkeep.actors.session.subagents import SubagentsState
 from turnkeep.actors.session.subject import Interruption, Subject
 from turnkeep.actors.session.tool_calls import Call
 
@@ -30,6 +31,9 @@ class Tries:
     failures: int = 0
     empty: int = 0
     overflows: int = 0
+    invalid: int = 0
+    complaint: str = ""
+    """What was wrong with the last typed answer."""
     retry_at: float = 0.0
 
 
@@ -37,7 +41,6 @@ class Tries:
 class ToolLoop(Loop):
     """Its ticket is that of the model call."""
 
-    tokens: int = 0
     tries: Tries | None = None
 
 
@@ -46,7 +49,7 @@ class CheckedCall:
     """A call from the model, after the policy and the hooks have seen it."""
 
     call: Call
-    ask: bool = False
+    verdict: Verdict = "allow"
     refusal: str = ""
 
 
@@ -58,12 +61,16 @@ class ModelReplied:
     calls: tuple[CheckedCall, ...]
     crowded: bool = False
     """The context is near enough to the window to compact it."""
+    value: str = ""
+    """For an agent with a typed answer: the reply as JSON, if it is valid."""
+    complaint: str = ""
+    """What is wrong with it, if it is not."""
 
 
 @frozen
 class ModelFailed:
     ticket: int
-    kind: Failure | Literal["fault"]
+    kind: Failure | Literal["fault", "stopped"]
     text: str
     retry_after: float | None = None
     model: int | None = None
@@ -74,7 +81,7 @@ class ModelFailed:
     """Messages without which the model does answer."""
 
 
-def move(draft: Draft[ApprovalsState]) -> None:
+def move(draft: Draft[SubagentsState]) -> None:
     loop, settings = _loop(draft), draft.settings
     if draft.state.calls:
         tool_calls.start(draft)
@@ -88,10 +95,10 @@ def move(draft: Draft[ApprovalsState]) -> None:
         runs.end(draft, "failed", f"the run used up its budget of {settings.token_budget:,} tokens.")
     else:
         runs.take_in_steering(draft)
-        _keep(draft, evolve(loop, ticket=draft.new_ticket(), since=draft.now))
+        runs.set_loop(draft, evolve(loop, ticket=draft.new_ticket(), since=draft.now))
 
 
-def model_replied(draft: Draft[ApprovalsState], report: ModelReplied) -> None:
+def model_replied(draft: Draft[SubagentsState], report: ModelReplied) -> None:
     if not _is_awaited(draft, report.ticket):
         return
 
@@ -108,17 +115,19 @@ def model_replied(draft: Draft[ApprovalsState], report: ModelReplied) -> None:
     if message.text.strip():
         runs.tell_user(draft, message)
 
-    _keep(draft, ToolLoop(since=loop.since, steps=loop.steps + 1, tokens=tokens))
+    runs.set_loop(draft, ToolLoop(since=loop.since, steps=loop.steps + 1, tokens=tokens))
     draft.state.calls = tuple([checked.call for checked in report.calls])
     for checked in report.calls:
         if checked.refusal:
-            tool_calls.finish(draft, checked.call, checked.refusal, error=True)
-        elif checked.ask:
+            tool_calls.finish(draft, checked.call, checked.refusal, "denied")
+        elif checked.verdict == "ask":
             approvals.require(draft, checked.call)
+        elif checked.verdict == "ask-later":
+            approvals.require_later(draft, checked.call)
 
 
 def _conclude(
-    draft: Draft[ApprovalsState], report: ModelReplied, tokens: int, fields: dict[str, Any]
+    draft: Draft[SubagentsState], report: ModelReplied, tokens: int, fields: dict[str, Any]
 ) -> None:
     """The model has made no call, so this is its answer, if it says anything."""
     reply, tries = report.reply, _loop(draft).tries or Tries()
@@ -126,7 +135,13 @@ def _conclude(
     text = "\n".join([block.text for block in content if isinstance(block, Text)]).strip()
     chose_silence = not text and content != reply.content
 
-    if text and [text] != words[-1:]:
+    fresh_words = words[current_run(draft).words_before :]
+
+    if report.value:
+        runs.answer(draft, content, words, value=report.value, agent=current_run(draft).agent, **fields)
+    elif report.complaint and not (chose_silence and current_run(draft).may_be_silent):
+        _ask_for_valid_answer(draft, report, tokens)
+    elif text and [text] != fresh_words[-1:]:
         runs.answer(draft, (*content, TRUNCATED) if reply.truncated else content, words, **fields)
     elif chose_silence and current_run(draft).may_be_silent:
         runs.answer(draft, (), [], **fields)
@@ -134,17 +149,31 @@ def _conclude(
         size = f" of {reply.usage.output:,} tokens" if reply.usage and reply.usage.output else ""
         advice = "Raise max_output_tokens, or ask for less."
         runs.end(draft, "failed", f"the model used up its output limit{size} before it answered. {advice}")
-    elif words and (text or chose_silence or tries.empty):
+    elif fresh_words and (text or chose_silence or tries.empty):
         runs.answer(draft, (), words, **fields)
     elif tries.empty:
         runs.end(draft, "failed", "the model returned an empty reply, twice.")
     else:
-        _keep(draft, evolve(_loop(draft), tokens=tokens))
+        runs.set_loop(draft, evolve(_loop(draft), tokens=tokens))
         _retry(draft, evolve(tries, empty=1), "The model returned an empty reply.", report.model)
 
 
-def model_failed(draft: Draft[ApprovalsState], report: ModelFailed) -> None:
+def _ask_for_valid_answer(draft: Draft[SubagentsState], report: ModelReplied, tokens: int) -> None:
+    tries = _loop(draft).tries or Tries()
+    if tries.invalid + 1 >= limits.INVALID_ANSWERS:
+        runs.end(draft, "failed", f"the model's answer did not fit its type, {limits.INVALID_ANSWERS} times.")
+    else:
+        runs.set_loop(draft, evolve(_loop(draft), tokens=tokens))
+        tries = evolve(tries, invalid=tries.invalid + 1, complaint=report.complaint)
+        _retry(draft, tries, "The model's answer did not fit its type.", report.model)
+
+
+def model_failed(draft: Draft[SubagentsState], report: ModelFailed) -> None:
     if not _is_awaited(draft, report.ticket):
+        return
+
+    if report.kind == "stopped":
+        runs.end(draft, "failed", report.text)
         return
 
     run, loop = current_run(draft), _loop(draft)
@@ -173,7 +202,7 @@ def model_failed(draft: Draft[ApprovalsState], report: ModelFailed) -> None:
         _give_up(draft, report)
 
 
-def _give_up(draft: Draft[ApprovalsState], report: ModelFailed) -> None:
+def _give_up(draft: Draft[SubagentsState], report: ModelFailed) -> None:
     if not report.objected_to:
         runs.end(draft, "failed", report.text)
         return
@@ -187,41 +216,35 @@ def _give_up(draft: Draft[ApprovalsState], report: ModelFailed) -> None:
     draft.append(Withheld((*report.objected_to, notice.seq)))
 
 
-def _retry(draft: Draft[ApprovalsState], tries: Tries, cause: str, model: str) -> None:
+def _retry(draft: Draft[SubagentsState], tries: Tries, cause: str, model: str) -> None:
     loop = _loop(draft)
     draft.note("retry", cause, started=loop.since, model=model)
-    _keep(draft, evolve(loop, ticket=0, tries=tries))
+    runs.set_loop(draft, evolve(loop, ticket=0, tries=tries))
 
 
-def interrupt(draft: Draft[ApprovalsState], interruption: Interruption) -> None:
+def interrupt(draft: Draft[SubagentsState], interruption: Interruption) -> None:
     """The call is made again. Having `tries` makes its text replace what was streamed before."""
-    if draft.state.run and (loop := _loop(draft)).ticket:
-        _keep(draft, evolve(loop, ticket=0, tries=loop.tries or Tries()))
+    if draft.state.run and isinstance(loop := draft.state.run.loop, ToolLoop) and loop.ticket:
+        runs.set_loop(draft, evolve(loop, ticket=0, tries=loop.tries or Tries()))
 
 
-def timers(draft: Draft[ApprovalsState]) -> list[float]:
-    tries = _loop(draft).tries if draft.state.run else None
+def timers(draft: Draft[SubagentsState]) -> list[float]:
+    run = draft.state.run
+    tries = run.loop.tries if run and isinstance(run.loop, ToolLoop) else None
     return [tries.retry_at] if tries and tries.retry_at > draft.now else []
 
 
-def _is_awaited(draft: Draft[ApprovalsState], ticket: int) -> bool:
+def _is_awaited(draft: Draft[SubagentsState], ticket: int) -> bool:
     return draft.state.run is not None and draft.state.run.loop.ticket == ticket
 
 
-def _loop(draft: Draft[ApprovalsState]) -> ToolLoop:
+def _loop(draft: Draft[SubagentsState]) -> ToolLoop:
     loop = current_run(draft).loop
     assert isinstance(loop, ToolLoop)
     return loop
 
 
-def _keep(draft: Draft[ApprovalsState], loop: ToolLoop) -> None:
-    draft.state.run = evolve(current_run(draft), loop=loop)
-
-
-_NEW = ToolLoop()
-
-
-def shift(state: ApprovalsState, seconds: float) -> None:
+def shift(state: SubagentsState, seconds: float) -> None:
     if state.run and isinstance(loop := state.run.loop, ToolLoop) and loop.tries:
         [tries] = shifted((loop.tries,), "retry_at", seconds)
         state.run = evolve(state.run, loop=evolve(loop, tries=tries))
@@ -229,7 +252,6 @@ def shift(state: ApprovalsState, seconds: float) -> None:
 
 SUBJECT = Subject(
     rules={ModelReplied: model_replied, ModelFailed: model_failed},
-    start=lambda draft: runs.advance(draft, _NEW, move),
     shift=shift,
     timers=timers,
     interrupt=interrupt,

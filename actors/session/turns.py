@@ -4,12 +4,13 @@ Every ending goes through `settle`, which is why each turn ends once, and never 
 """
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any, Literal
 
 from attrs import define, evolve, frozen
 
 from turnkeep.actors.contracts.entries import Queued
-from turnkeep.actors.contracts.messages import Block, Message, Role, Status, Text
+from turnkeep.actors.contracts.messages import NO_USAGE, Block, Message, Role, Status, Text, Usage
 from turnkeep.actors.contracts.replies import Route
 from turnkeep.actors.contracts.settings import QueueMode
 from turnkeep.actors.session import hooks, outbox
@@ -33,6 +34,10 @@ class OpenTurn:
     held_until: float = 0.0
     seq: int = 0
     """The `Queued` entry that holds its message."""
+    metadata: str = ""
+    """Turns share a run only if theirs is the same."""
+    usage: Usage = NO_USAGE
+    """For a job's result: what the job used."""
 
 
 @define(slots=False, kw_only=True)
@@ -70,22 +75,20 @@ def message_of(draft: Draft[TurnsState], turn: OpenTurn) -> Message:
 
 def take_next(draft: Draft[TurnsState]) -> tuple[OpenTurn, ...]:
     """The turns of the next run: the first, and those that are collected with it."""
-    count = 1
-    if draft.state.queue[0].mode == "collect":
-        while count < len(draft.state.queue) and draft.state.queue[count].mode == "collect":
-            count += 1
-
-    turns = draft.state.queue[:count]
+    queue = draft.state.queue
+    collected = takewhile(lambda turn: (turn.mode, turn.metadata) == ("collect", queue[0].metadata), queue)
+    turns = tuple(collected) or queue[:1]
     if any(turn.held_until > draft.now for turn in turns):
         return ()
 
-    draft.state.queue = draft.state.queue[count:]
+    draft.state.queue = queue[len(turns) :]
     return turns
 
 
 def take_steering(draft: Draft[TurnsState]) -> tuple[OpenTurn, ...]:
-    turns = tuple(turn for turn in draft.state.queue if turn.mode == "steer")
-    draft.state.queue = tuple(turn for turn in draft.state.queue if turn.mode != "steer")
+    state = draft.state
+    turns = tuple(turn for turn in state.queue if (turn.mode, turn.metadata) == ("steer", state.metadata))
+    state.queue = tuple(turn for turn in state.queue if turn not in turns)
     return turns
 
 
@@ -127,7 +130,7 @@ def settle(
     for turn in turns:
         draft.set_mark(turn_mark(turn.id), [message.seq, status])
         if draft.agent.hooks:
-            hooks.record(draft, "turn_settled", message.seq, turn=turn.id)
+            hooks.record(draft, "turn_settled", message.seq, turn=turn.id, metadata=turn.metadata)
 
     return message
 

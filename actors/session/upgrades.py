@@ -15,6 +15,12 @@ def upgrade_state(state: dict[str, Any]) -> dict[str, Any]:
         for name in ("calls", "files"):
             _move(run, name, state, name)
         _move(run, "admission", run, "solo_resume")
+
+        for call in state.get("calls", ()):
+            if expires := call.pop("approval_expires", None):
+                call["waiting"] = {"kind": "approval", "expires": expires}
+        if state.get("summary", {}).get("cause") == "overflow":
+            state["trial"] = {}
     return state
 
 

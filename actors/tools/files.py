@@ -10,8 +10,7 @@ from typing import Annotated, BinaryIO
 
 from turnkeep.actors.contracts.messages import File, Image, Text
 from turnkeep.actors.contracts.secrets import MARK, Secrets
-from turnkeep.actors.contracts.tool import Tool, ToolContext, ToolError
-from turnkeep.actors.effects.tool_calls import SessionContext
+from turnkeep.actors.contracts.tool import ScrubbingContext, Tool, ToolContext, ToolError
 from turnkeep.actors.models.attachments import MAX_IMAGE_BASE64, media_type_of
 from turnkeep.actors.tools.confinement import Place, locate
 from turnkeep.actors.tools.function import tool
@@ -120,7 +119,7 @@ def _lock_of(workspace: Path) -> threading.Lock:
 
 
 def _secrets_of(context: ToolContext) -> Secrets:
-    return context.scope.services.secrets if isinstance(context, SessionContext) else Secrets()
+    return context.secrets if isinstance(context, ScrubbingContext) else Secrets()
 
 
 def _refuse_if_secret(context: ToolContext, path: str, text: str) -> None:

@@ -13,7 +13,7 @@ from attrs import evolve, field, frozen
 from turnkeep.actors.contracts.conversion import ConversionError
 from turnkeep.actors.contracts.event_loops import trio_only
 from turnkeep.actors.contracts.model import TOOL_NAME, ToolSpec
-from turnkeep.actors.contracts.tool import Policy, Tool, ToolContext, ToolError
+from turnkeep.actors.contracts.tool import Policy, Tool, ToolContext, ToolError, Verdict
 from turnkeep.actors.tools.signatures import read_signature
 from turnkeep.actors.tools.user_functions import call
 
@@ -135,10 +135,10 @@ def _original(function: Any) -> Any:
     return function if hasattr(function, "__name__") else function.__call__
 
 
-def _check(original: object, name: str, policy: str) -> None:
+def _check(original: object, name: str, policy: Policy) -> None:
     if not TOOL_NAME.fullmatch(name):
         raise TypeError("a name is 1 to 64 ASCII letters, digits, `_` or `-`. Give one with name=...")
-    if policy not in get_args(Policy):
+    if policy not in get_args(Verdict) and not callable(policy):
         raise TypeError(f"its policy is {policy!r}. Use 'allow', 'ask' or 'deny'")
     if inspect.isgeneratorfunction(original) or inspect.isasyncgenfunction(original):
         raise TypeError("it is a generator. Return the result, and show progress with ToolContext.emit")

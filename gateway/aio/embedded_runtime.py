@@ -11,7 +11,8 @@ from typing import Any
 from attrs import evolve, frozen
 
 import turnkeep
-from turnkeep.actors.api.agent import DEFAULT_BUILTINS
+from turnkeep.actors.api.agent import Agent, Chooser
+from turnkeep.actors.api.agent_setup import DEFAULT_BUILTINS
 from turnkeep.actors.api.startup import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE
 from turnkeep.actors.contracts.event_loops import is_trio_only
 from turnkeep.actors.contracts.hooks import ResetEvent
@@ -35,6 +36,7 @@ from turnkeep.storage.locations import Location
 async def open_runtime(
     *,
     store: Location,
+    agent: Agent | Chooser | None = None,
     model: str | Model = "demo",
     base_url: str | None = None,
     api_key: str | None = None,

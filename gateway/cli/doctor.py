@@ -52,7 +52,7 @@ async def _agents(config: Config, model_call: bool) -> list[Finding]:
 
     agent = assembly.agent_for("")
     tools, hooks = counted(len(agent.tools), "tool"), counted(len(agent.hooks), "hook")
-    sound = Finding("configuration", "ok", f"The model is {agent.models[0].name}, with {tools} and {hooks}.")
+    sound = Finding("configuration", "ok", f"The model is {agent.model_name}, with {tools} and {hooks}.")
     mistakes = assembly.policy_audit.mistakes((), awaited=config.tables.mcp)
     findings = [sound, *(Finding("configuration", "warning", mistake) for mistake in mistakes)]
     return [*findings, *await call_models(config, assembly)] if model_call else findings

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 import trio
 
-from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.messages import Message, Text
 from turnkeep.actors.contracts.model import Model, ModelError, ModelReply, ModelRequest
 from turnkeep.actors.effects.prompt import instructions_and_tools
@@ -43,7 +43,7 @@ async def call_models(config: Config, assembly: Assembly) -> list[Finding]:
     return findings
 
 
-def _agents(config: Config, assembly: Assembly) -> Iterator[tuple[str, Agent]]:
+def _agents(config: Config, assembly: Assembly) -> Iterator[tuple[str, ResolvedAgent]]:
     yield "", assembly.agent_for("")
     for pattern in config.tables.sessions:
         yield f" in sessions {pattern!r}", assembly.agent_for(_key_matching(pattern))

@@ -9,13 +9,14 @@ import attrs
 import trio
 from attrs import evolve, frozen
 
-from turnkeep.actors.api.agent import known_names, make_agent
-from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.api.agent_setup import known_names, make_agent
+from turnkeep.actors.contracts.agent import ResolvedAgent, entry_for
 from turnkeep.actors.contracts.model import Model, ModelReply, ModelRequest
 from turnkeep.actors.contracts.settings import Settings
 from turnkeep.actors.contracts.tool import Policy, Tool
 from turnkeep.actors.models.choice import IDLE_TIMEOUT, choose_model, warn_of_too_many_tools
 from turnkeep.actors.session.subagents import CHILD
+from turnkeep.actors.tools.policies import stricter
 from turnkeep.config.converter import join
 from turnkeep.config.errors import ConfigError, suggestion
 from turnkeep.config.loader import read_text
@@ -23,22 +24,21 @@ from turnkeep.config.schema import Config, ModelChoice, ModelTable, Override, Ta
 from turnkeep.config.secrets import filled
 from turnkeep.plugins.loader import Plugin, PluginError, is_path, load_plugin
 
-STRICTNESS: tuple[Policy, ...] = ("allow", "ask", "deny")
 AGENTS_REMEMBERED = 4_096
 
 
 @frozen(kw_only=True, eq=False)
-class Overridden(Agent):
+class Overridden(ResolvedAgent):
     """Its policy takes precedence over that of `base`, so that `"*" = "deny"` beats a tool named there."""
 
-    base: Agent
-    parent: Agent | None
+    base: ResolvedAgent
+    parent: ResolvedAgent | None
     """For a subagent, which may never do more than the session that started it."""
 
     def policy_for(self, tool: Tool) -> Policy:
-        inherited = evolve(tool, policy=self.base.policy_for(tool))
-        own = super().policy_for(inherited)
-        return max(own, self.parent.policy_for(tool), key=STRICTNESS.index) if self.parent else own
+        default, entry = evolve(tool, policy=self.default_policy(tool)), entry_for(tool, self.policy)
+        own = self.base.policy_for(default) if entry is None else self.policy[entry]
+        return stricter(own, self.parent.policy_for(default)) if self.parent else own
 
 
 @frozen
@@ -54,7 +54,7 @@ class UnusedModel:
 
 def make_agents(
     config: Config, changing_tools: Callable[[], Sequence[Tool]] = tuple
-) -> Callable[[str], Agent]:
+) -> Callable[[str], ResolvedAgent]:
     """Load plugins and instructions, and check every model now, so that no mistake waits for a message."""
     default = evolve(_default_agent(config), changing_tools=changing_tools)
     _check_policy(config, default, config.tables.tools.policy, "tools.policy")
@@ -70,21 +70,21 @@ def make_agents(
             warn_of_too_many_tools(evolve(default, models=changes["models"], policy=policy))
 
     @lru_cache(AGENTS_REMEMBERED)
-    def agent_for(key: str) -> Agent:
+    def agent_for(key: str) -> ResolvedAgent:
         parent_key = key.rpartition(CHILD)[0]
         parent = agent_for(parent_key) if parent_key else None
 
         agent = parent or default
         for pattern, changes in overrides.items():
             if fnmatchcase(key, pattern) and not (parent and fnmatchcase(parent_key, pattern)):
-                fields = {field.name: getattr(agent, field.name) for field in attrs.fields(Agent)}
+                fields = {field.name: getattr(agent, field.name) for field in attrs.fields(ResolvedAgent)}
                 agent = Overridden(**fields | changes, base=agent, parent=parent)
         return agent
 
     return agent_for if overrides else lambda key: default
 
 
-def _default_agent(config: Config) -> Agent:
+def _default_agent(config: Config) -> ResolvedAgent:
     tables = config.tables
     models = _models(config, tables.model, "model")
     plugins = [_plugin(config, name) for name in dict.fromkeys(tables.plugins)]
@@ -105,7 +105,7 @@ def _default_agent(config: Config) -> Agent:
     return evolve(agent, shared_workspace=tables.shared_workspace)
 
 
-def _changes(config: Config, default: Agent, override: Override, path: str) -> dict[str, Any]:
+def _changes(config: Config, default: ResolvedAgent, override: Override, path: str) -> dict[str, Any]:
     _check_policy(config, default, override.tools.policy, f"{path}.tools.policy")
     changes: dict[str, Any] = {"policy": override.tools.policy}
 
@@ -180,7 +180,7 @@ def _settings(tables: Tables, model: ModelTable) -> Settings:
     return Settings(**{name: value for name, value in given.items() if value is not None})
 
 
-def _check_policy(config: Config, agent: Agent, policy: Mapping[str, Policy], path: str) -> None:
+def _check_policy(config: Config, agent: ResolvedAgent, policy: Mapping[str, Policy], path: str) -> None:
     """A misspelt name would leave the tool that was meant without its restriction.
 
     Patterns and the names of MCP tools are left to a `PolicyAudit`.

@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 import attrs
 from attrs import Factory, evolve, field, frozen
 
-from turnkeep.actors.api.agent import ALL_BUILTINS
+from turnkeep.actors.api.agent_setup import ALL_BUILTINS
 from turnkeep.actors.api.startup import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE
 from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.contracts.settings import QueueMode
-from turnkeep.actors.contracts.tool import Policy
+from turnkeep.actors.contracts.tool import Verdict
 from turnkeep.actors.tools.mcp.settings import McpServer
 from turnkeep.channels.control.settings import ControlLimits, Token
 from turnkeep.channels.telegram.settings import TelegramSettings
@@ -84,7 +84,7 @@ class ResetTable:
 
 @frozen(kw_only=True)
 class PolicyTable:
-    policy: dict[str, Policy] = Factory(dict)
+    policy: dict[str, Verdict] = Factory(dict)
 
 
 @frozen(kw_only=True)

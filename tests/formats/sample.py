@@ -13,7 +13,7 @@ from pathlib import Path
 import trio
 
 import turnkeep
-from turnkeep.actors.api.agent import ALL_BUILTINS, make_agent
+from turnkeep.actors.api.agent_setup import ALL_BUILTINS, make_agent
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.api.startup import start_core
 from turnkeep.actors.contracts.secrets import Secrets

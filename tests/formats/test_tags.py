@@ -65,7 +65,11 @@ def stored_records():
         for field in sorted(attrs.fields(record), key=lambda field: field.name):
             parts = list(parts_of(field.type))
             choices = sorted(word for part in parts if get_origin(part) is Literal for word in get_args(part))
-            default = "required" if field.default is attrs.NOTHING else json.dumps(field.default)
+            default = (
+                "required"
+                if field.default is attrs.NOTHING
+                else json.dumps(field.default, default=attrs.asdict)
+            )
             fields[field.name] = f"{default} of {'|'.join(choices)}" if choices else default
 
             for part in parts:

@@ -28,7 +28,6 @@ LAYERS = [
 DEPTH = {folder: depth for depth, folders in enumerate(LAYERS) for folder in folders}
 
 # The file tools reach the session's secrets through the context that the effect gives them.
-EXCEPTIONS = {("turnkeep.actors.tools.files", "turnkeep.actors.effects.tool_calls")}
 
 
 def module_name(path):
@@ -82,7 +81,7 @@ def test_a_layer_imports_nothing_above_it(folder):
         (module, imported)
         for module in modules_in(folder)
         for imported in modules_imported_by(module)
-        if layer_of(imported) not in allowed and (module, imported) not in EXCEPTIONS
+        if layer_of(imported) not in allowed
     ] == []
 
 

@@ -14,7 +14,8 @@ from turnkeep.storage import contract
 from turnkeep.testing import Harness
 
 PROMISED = {
-    "turnkeep": """Approval Channel DeliveryDelayed DeliveryRefused Delta File FunctionTool History Hit Image
+    "turnkeep": """Agent CommandResult Denied HandOff Interrupted Run StepFailed StopRun Wait WaitInfo
+        Approval Channel DeliveryDelayed DeliveryRefused Delta File FunctionTool History Hit Image
         JobInfo McpServer Message Model ModelError ModelReply ModelRequest Outcome OutputPage Refused Reply
         Route Runtime Schedule Session SessionStatus Settings StoreError Text Thinking Tool ToolCall
         ToolContext ToolError ToolOutput ToolSpec Turn TurnStatus Undeliverable Usage Watcher choose_model
@@ -24,7 +25,7 @@ PROMISED = {
     "turnkeep.control": "CannotListen Control ControlLimits ControlSettings Token open_control",
     "turnkeep.entries": """Compacted Entry Foreign JobEnded Noted Opened Origin Queued Trimmed Undone
         Withheld""",
-    "turnkeep.hooks": "ContextEvent HookEvent ResetEvent SettledEvent ToolEvent",
+    "turnkeep.hooks": "ApprovalEvent UsageEvent ContextEvent HookEvent ResetEvent SettledEvent ToolEvent",
     "turnkeep.telegram": "TelegramChannel TelegramSettings",
     "turnkeep.testing": """AgentOptions ChannelConformance Chat FakeChannel FakeCommands Gateway
         GuaranteeBroken Harness Hold ModelConformance ScriptedModel Stall StoreConformance StoreFaults Sweep

@@ -61,7 +61,7 @@ def _stored_first(seen: Evidence) -> Iterator[str]:
         asked = (
             m for m, stored in seen.said if stored.number < work.number and latest and m.run == latest.run
         )
-        if not any(call.name == work.tool for message in asked for call in message.calls):
+        if not any(call.name in (work.tool, *work.aliases) for message in asked for call in message.calls):
             yield f"the tool {work.tool} ran before its call was stored"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple, TypeVar, cast
 
-from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.entries import Noted, Queued
 from turnkeep.actors.contracts.messages import Entry, Message
 from turnkeep.actors.contracts.secrets import Secrets
@@ -89,7 +89,7 @@ class Evidence:
         claims = self.of(Claimed)
         return claims[max(bisect_left(claims, event.number, key=_number) - 1, 0)]
 
-    def agent_at(self, event: Event) -> Agent:
+    def agent_at(self, event: Event) -> ResolvedAgent:
         return self.claim_at(event).agent
 
     def claims_between(self, first: Event, last: Event | None = None) -> int:

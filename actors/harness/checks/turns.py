@@ -9,7 +9,7 @@ from turnkeep.actors.contracts.messages import Message
 from turnkeep.actors.contracts.model import ModelReply
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.harness.checks.evidence import Evidence, opens_turn
-from turnkeep.actors.harness.events import Answered, ModelCall
+from turnkeep.actors.harness.events import Answered, Claimed, ModelCall
 from turnkeep.actors.session.aborts import Abort
 from turnkeep.actors.session.intake import Send
 from turnkeep.actors.session.jobs import Dismiss
@@ -112,8 +112,12 @@ def _replies_are_their_own(seen: Evidence) -> Iterator[str]:
         if latest and call.request.purpose == "reply" and isinstance(call.result, ModelReply):
             unused[latest.run].append(Message("assistant", call.result.content))
 
+    # A run of a user's own loop calls its models out of sight.
+    has_loops = any(claim.agent.loop or claim.agent.choose for claim in seen.of(Claimed))
+    asked = set(unused) if has_loops else {message.run for message, _ in seen.said}
+
     for message, _ in seen.said:
-        if message.role == "assistant":
+        if message.role == "assistant" and message.label != "person" and message.run in asked:
             given = next((reply for reply in unused[message.run] if _is_copy(message, reply, seen)), None)
             if given is None:
                 yield f"#{message.seq} is not an answer that the model gave to turn {message.turn}"

@@ -8,7 +8,7 @@ from typing import get_args
 from attrs import evolve, field, frozen
 
 from turnkeep.actors.contracts.secrets import SECRET_NAME, Secrets, passwords_in
-from turnkeep.actors.contracts.tool import Policy
+from turnkeep.actors.contracts.tool import Verdict
 from turnkeep.storage.extras import missing_extra
 
 VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
@@ -33,7 +33,7 @@ class McpServer:
     url: str = field(default="", repr=False)
     headers: dict[str, str] = field(factory=dict, repr=False)
 
-    policy: Policy = "allow"
+    policy: Verdict = "allow"
     """For all of the server's tools, unless the configuration names one."""
 
     def __attrs_post_init__(self) -> None:
@@ -50,7 +50,7 @@ class McpServer:
         texts = (self.command, self.url, *self.args, *self.env.values(), *self.headers.values())
         if not all(isinstance(text, str) for text in texts):
             raise McpSetupError("`command`, `url` and the values in `args`, `env` and `headers` are text")
-        if self.policy not in get_args(Policy):
+        if self.policy not in get_args(Verdict):
             raise McpSetupError(f"`policy` is {self.policy!r}. Use 'allow', 'ask' or 'deny'")
 
 

@@ -6,6 +6,7 @@ from turnkeep import ModelError
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.effects.health import FIRST_REST
 from turnkeep.channels.observability.metrics import Metrics
+from turnkeep.channels.observability.probes import Readiness
 from turnkeep.testing import ScriptedModel, call
 
 LIMITED = ModelError("Too many requests.")
@@ -28,7 +29,8 @@ async def test_it_rests_across_steps_and_sessions_and_that_is_shown(harness, spa
     assert len(harness.model.requests) == 5
     assert "scripted keeps failing. It rests for 60 s" in (await harness.session("c").ask("/status")).text
     assert "The model scripted keeps failing, and rests for 60 s." in caplog.messages
-    assert 'turnkeep_model_resting{model="scripted"} 1' in Metrics(core_of(harness.runtime)).render(0)
+    core = core_of(harness.runtime)
+    assert 'turnkeep_model_resting{model="scripted"} 1' in Metrics(core, Readiness(core)).render(0)
 
 
 async def test_one_call_probes_it_after_each_rest_until_it_answers(harness, spare):

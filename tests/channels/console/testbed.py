@@ -15,7 +15,7 @@ import trio
 from websockets.sync.client import connect
 
 import turnkeep
-from turnkeep.actors.api.agent import ALL_BUILTINS
+from turnkeep.actors.api.agent_setup import ALL_BUILTINS
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.session.history_edits import Append
 from turnkeep.channels.control.server.listener import open_control

@@ -1,6 +1,6 @@
 from tests.support.histories import ask
 from tests.support.providers import FakeProvider
-from turnkeep.actors.api.agent import ALL_BUILTINS
+from turnkeep.actors.api.agent_setup import ALL_BUILTINS
 from turnkeep.config.agents import make_agents
 
 

@@ -17,7 +17,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from turnkeep.actors.contracts.agent import Agent
+from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.entries import KINDS, JobEnded, Noted, Opened, Queued
 from turnkeep.actors.contracts.hooks import Hook
 from turnkeep.actors.contracts.messages import Message, Text, ToolCall
@@ -66,7 +66,7 @@ class Story:
 
     def __init__(self, *rows, models=("first",), hooks=(), **settings):
         self.rows = rows
-        agent = Agent(
+        agent = ResolvedAgent(
             models=[SimpleNamespace(name=name) for name in models],
             workspace=Path(),
             hooks=[Hook(event, event, print) for event in hooks],
@@ -119,11 +119,11 @@ class Story:
             try:
                 return step(self.state, mail, now, self.facts, fetched)
             except Lookup as lookup:
-                for wanted in lookup.wanted:
-                    if isinstance(wanted, str):
-                        fetched.marks[wanted] = self.marks.get(wanted)
+                for name in lookup.wanted:
+                    if isinstance(name, str):
+                        fetched.marks[name] = self.marks.get(name)
                     else:
-                        fetched.entries[wanted] = self.entries.get(wanted)
+                        fetched.entries[name] = self.entries.get(name)
 
 
 def table(**stories):

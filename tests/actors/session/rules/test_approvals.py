@@ -5,7 +5,13 @@ from turnkeep.actors.session.resets import Reset
 
 ASKED = (
     at(10, send("a"), alarm=610),
-    at(20, replies(call("x", ask=True)), log=["assistant:", "hidden approval: *"], effects=[], alarm=3620),
+    at(
+        20,
+        replies(call("x", verdict="ask")),
+        log=["assistant:", "hidden approval: *"],
+        effects=[],
+        alarm=3620,
+    ),
 )
 
 test_approvals = table(
@@ -39,19 +45,19 @@ test_approvals = table(
         *ASKED,
         at(30, Resolve("x", "allow-always")),
         at(31, returns("x")),
-        at(32, replies(call("x", ask=True)), effects=["call x"]),
+        at(32, replies(call("x", verdict="ask")), effects=["call x"]),
         at(33, Reset("new")),
         at(34, send("b")),
-        at(35, replies(call("x", ask=True)), effects=[]),
+        at(35, replies(call("x", verdict="ask")), effects=[]),
     ),
     the_clock_runs_while_another_call_does=Story(
         at(10, send("a")),
-        at(20, replies(call("x", ask=True), call("y")), effects=["call y"], alarm=610),
+        at(20, replies(call("x", verdict="ask"), call("y")), effects=["call y"], alarm=610),
         at(30, returns("y"), alarm=3620),
     ),
     the_start_of_an_id_must_name_one=Story(
         at(10, send("a", route=CHAT)),
-        at(20, replies(call("x1", ask=True), call("x2", ask=True)), effects=["deliver 3 to a"]),
+        at(20, replies(call("x1", verdict="ask"), call("x2", verdict="ask")), effects=["deliver 3 to a"]),
         at(30, Resolve("x", "deny"), refused="invalid: *x1, x2."),
     ),
 )

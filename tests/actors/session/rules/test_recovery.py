@@ -58,7 +58,7 @@ test_recovery = table(
     ),
     a_wait_for_approval_does_not_age_a_run=Story(
         at(10, send("a")),
-        at(11, replies(call("x", ask=True))),
+        at(11, replies(call("x", verdict="ask"))),
         at(2 * DAY, Woke(), ignored=True),
         approval_timeout=3 * DAY,
     ),

@@ -63,7 +63,7 @@ test_the_child = table(
         at(15, replies("Built."), peer_requests__0__request__text="Built."),
     ),
     it_passes_approvals_up=Story(
-        ASSIGNED, at(11, replies(call("x", ask=True)), effects=["relay_approvals to p"])
+        ASSIGNED, at(11, replies(call("x", verdict="ask")), effects=["relay_approvals to p"])
     ),
     once_dismissed_it_says_nothing=Story(
         ASSIGNED, at(11, Dismiss(), log=["notice aborted j: *"], effects=[])

@@ -40,7 +40,7 @@ test_tool_calls = table(
     ),
     the_end_of_a_run_gives_every_call_a_result=Story(
         at(10, send("a")),
-        at(11, replies(call("x"), call("y", ask=True))),
+        at(11, replies(call("x"), call("y", verdict="ask"))),
         at(
             12,
             Abort(),

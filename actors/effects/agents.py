@@ -1,0 +1,51 @@
+"""Asks the host's chooser for a session's agent."""
+
+import trio
+from attrs import evolve
+
+from turnkeep.actors.context.live_view import LiveView
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.agent import ResolvedAgent
+from turnkeep.actors.contracts.secrets import Secrets
+from turnkeep.actors.contracts.text import duration
+from turnkeep.actors.effects.scope import Scope
+from turnkeep.actors.kernel.logs import log, log_fault
+from turnkeep.actors.models.choice import keys_of
+from turnkeep.actors.session.agents import AgentChosen, name_to_choose_by
+from turnkeep.actors.session.runs import Choosing
+from turnkeep.actors.tools.user_functions import CALLER, Caller
+
+
+async def ask_chooser(key: str, agent: ResolvedAgent, name: str | None, secrets: Secrets) -> ResolvedAgent:
+    """If the chooser fails or hangs, this is a stand-in whose `problem` says so."""
+    if agent.choose is None:
+        return agent
+
+    problem = f"choosing its agent took more than {duration(limits.CHOOSER_SECONDS)}."
+    caller = CALLER.set(Caller("chooser"))
+    try:
+        with trio.move_on_after(limits.CHOOSER_SECONDS):
+            chosen = await agent.choose(key, name)
+            for value in keys_of(chosen.models):
+                secrets.add(value)
+            return chosen
+        log.error("Session %r: %s", key, problem, extra={"session": key})
+    except (Exception, SystemExit) as error:
+        log_fault("The chooser failed", key, error, secrets)
+        problem = f"its agent could not be chosen ({type(error).__name__}). The gateway's log says why."
+    finally:
+        CALLER.reset(caller)
+
+    # The stand-in's rules for rotation and retention may not be this session's, and those cannot be undone.
+    settings = evolve(agent.settings, reset_idle=None, reset_daily=None, retention=None)
+    return evolve(agent, problem=problem, settings=settings)
+
+
+async def choose_agent(scope: Scope, loop: Choosing) -> AgentChosen:
+    name, services = name_to_choose_by(scope.state), scope.services
+    agent = await ask_chooser(scope.key, scope.agent, name, services.secrets)
+    if not agent.problem:
+        if agent.settings.context_window != scope.agent.settings.context_window:
+            scope.view = LiveView(services.journal, scope.key, scope.state, agent.settings.context_window)
+        scope.agent = agent
+    return AgentChosen(loop.ticket, name, agent.problem)

@@ -1,0 +1,136 @@
+"""Which agent a session has, and so which loop moves its run."""
+
+from typing import TypedDict
+
+from attrs import evolve, frozen
+
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.kernel.behaviour import Request
+from turnkeep.actors.session import own_loop, runs, tool_loop
+from turnkeep.actors.session.draft import Draft
+from turnkeep.actors.session.own_loop import OwnLoop
+from turnkeep.actors.session.runs import Choosing, Loop, RunsState, current_run
+from turnkeep.actors.session.subject import Done, Interruption, Subject
+from turnkeep.actors.session.tool_loop import ToolLoop
+from turnkeep.actors.session.usage import UsageState
+
+
+@frozen
+class SetAgent(Request[Done]):
+    tag = "set_agent"
+
+    name: str | None
+
+
+class HandedOff(TypedDict):
+    handed_off_to: str
+
+
+@frozen
+class StartHandOff(Request[HandedOff]):
+    tag = "start_hand_off"
+
+    name: str
+
+
+@frozen
+class AgentChosen:
+    """Unless there is a problem, the facts hold the chosen agent from now on."""
+
+    ticket: int
+    name: str | None
+    problem: str = ""
+
+
+_CHOOSING = Choosing()
+
+
+def advance(draft: Draft[UsageState]) -> None:
+    runs.advance(draft, _CHOOSING, _move)
+
+
+def _move(draft: Draft[UsageState]) -> None:
+    state, agent = draft.state, draft.agent
+    loop = current_run(draft).loop
+    if (name := current_run(draft).hand_off) and not state.calls:
+        loop = Choosing(since=draft.now, steps=loop.steps, tokens=loop.tokens, hand_off=name)
+        state.run = evolve(current_run(draft), loop=loop, hand_off="")
+
+    if isinstance(loop, Choosing) and agent.choose is None:
+        loop = _start_loop(draft, loop)
+
+    if isinstance(loop, Choosing):
+        _ask_chooser(draft, loop)
+    elif agent.problem or isinstance(loop, OwnLoop) != (agent.loop is not None):
+        # A run that only waits can do so without its agent, which may be back by the time it is needed.
+        if not state.calls or not all(call.waiting for call in state.calls):
+            runs.end(draft, "failed", agent.problem or "its agent was replaced by one of another kind.")
+    elif isinstance(loop, OwnLoop):
+        own_loop.move(draft, loop)
+    else:
+        tool_loop.move(draft)
+
+
+def _ask_chooser(draft: Draft[UsageState], loop: Choosing) -> None:
+    if not loop.ticket:
+        runs.set_loop(draft, evolve(loop, ticket=draft.new_ticket(), since=draft.now))
+
+
+def _start_loop(draft: Draft[UsageState], chosen: Choosing) -> Loop:
+    state = draft.state
+    loop: Loop = ToolLoop(0, chosen.since, chosen.steps, chosen.tokens)
+    if draft.agent.loop:
+        loop = OwnLoop(
+            0, chosen.since, chosen.steps, opened_through=state.seq, first_result=state.step_results
+        )
+    runs.set_loop(draft, loop)
+    return loop
+
+
+def chosen(draft: Draft[UsageState], report: AgentChosen) -> None:
+    run = draft.state.run
+    if not (run and isinstance(run.loop, Choosing) and run.loop.ticket == report.ticket):
+        return
+
+    if report.problem:
+        runs.end(draft, "failed", report.problem)
+    else:
+        draft.state.agent_name = run.loop.hand_off or draft.state.agent_name
+        draft.state.run = evolve(run, agent=report.name or "")
+        _start_loop(draft, run.loop)
+
+
+def name_to_choose_by(state: RunsState) -> str | None:
+    run = state.run
+    if run and not isinstance(run.loop, Choosing):
+        return run.agent or None
+    return (run.loop.hand_off if run and isinstance(run.loop, Choosing) else "") or state.agent_name
+
+
+def set_agent(draft: Draft[UsageState], request: SetAgent) -> Done:
+    """A run that is under way keeps its agent."""
+    draft.state.agent_name = request.name
+    return {}
+
+
+def start_hand_off(draft: Draft[UsageState], request: StartHandOff) -> HandedOff:
+    if draft.agent.choose is None:
+        raise Refused("There is no other agent to hand off to, because the runtime was given no chooser.")
+
+    if draft.state.run and draft.state.calls:
+        draft.state.run = evolve(draft.state.run, hand_off=request.name)
+    else:
+        draft.state.agent_name = request.name
+    return {"handed_off_to": request.name}
+
+
+def interrupt(draft: Draft[UsageState], interruption: Interruption) -> None:
+    if draft.state.run and isinstance(loop := draft.state.run.loop, Choosing):
+        runs.set_loop(draft, evolve(loop, ticket=0))
+
+
+SUBJECT = Subject(
+    rules={SetAgent: set_agent, StartHandOff: start_hand_off, AgentChosen: chosen},
+    start=advance,
+    interrupt=interrupt,
+)

@@ -1,0 +1,90 @@
+"""A person answers in the agent's place. Messages that wait meanwhile still settle."""
+
+from typing import Any, TypedDict
+
+from attrs import frozen
+
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.text import duration
+from turnkeep.actors.kernel.behaviour import Request
+from turnkeep.actors.session import outbox, runs, tool_calls
+from turnkeep.actors.session.draft import Draft
+from turnkeep.actors.session.runs import RunsState, last_moved
+from turnkeep.actors.session.subject import Done, Subject
+from turnkeep.actors.session.turns import drop_waiting, settle
+
+
+@frozen
+class SetPaused(Request[Done]):
+    tag = "set_paused"
+
+    paused: bool
+
+
+class Replied(TypedDict):
+    seq: int
+
+
+@frozen
+class ReplyAsAgent(Request[Replied]):
+    tag = "reply_as_agent"
+
+    text: str
+    by: str = ""
+
+
+def set_paused(draft: Draft[RunsState], request: SetPaused) -> Done:
+    draft.state.paused = request.paused
+    return {}
+
+
+def reply(draft: Draft[RunsState], request: ReplyAsAgent) -> Replied:
+    """It answers the run's turns, which ends the run, and every user's message that waits."""
+    state, run = draft.state, draft.state.run
+    if len(state.outbox) >= 2 * limits.OUTBOX:
+        raise Refused(f"{len(state.outbox)} replies in this session could not be delivered yet.", "busy")
+
+    fields: dict[str, Any] = {"sender": request.by, "label": "person"}
+    if run:
+        tool_calls.end_all(draft)
+        fields |= runs.close(draft, runs.words_so_far(draft))
+
+    waiting = tuple(turn for turn in state.queue if turn.source == "user")
+    state.queue = tuple(turn for turn in state.queue if turn.source != "user")
+    runs.enter_history(draft, run.id if run else "", waiting)
+
+    if turns := (run.turns if run else ()) + waiting:
+        message = settle(draft, turns, "answered", "assistant", request.text, **fields)
+    else:
+        message = draft.say("assistant", request.text, **fields)
+        outbox.send(draft, message, [state.route])
+
+    state.first_turn_at, state.active_at = state.first_turn_at or draft.now, draft.now
+    return {"seq": message.seq}
+
+
+def give_up(draft: Draft[RunsState]) -> None:
+    """Nothing else bounds how long a turn waits while the session is paused."""
+    state, age = draft.state, draft.settings.max_turn_age
+    if not state.paused:
+        return
+
+    cause = f"a person has taken over, and has not answered in {duration(age)}."
+    if 0 < _run_expires(draft) <= draft.now:
+        runs.end(draft, "timed_out", cause)
+    drop_waiting(draft, [turn for turn in state.queue if turn.at + age <= draft.now], "timed_out", cause)
+
+
+def timers(draft: Draft[RunsState]) -> list[float]:
+    if not draft.state.paused:
+        return []
+    return [_run_expires(draft), *(turn.at + draft.settings.max_turn_age for turn in draft.state.queue)]
+
+
+def _run_expires(draft: Draft[RunsState]) -> float:
+    run = draft.state.run
+    return last_moved(run, draft.state.calls) + draft.settings.max_turn_age if run else 0.0
+
+
+SUBJECT = Subject(rules={SetPaused: set_paused, ReplyAsAgent: reply}, fire=give_up, timers=timers)

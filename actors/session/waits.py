@@ -1,0 +1,231 @@
+"""Calls that wait: for a result from outside, for the user's answer, for a time, or for an approval.
+
+A wait is a record with a deadline. One request ends it, and the first valid answer counts.
+"""
+
+import json
+
+from attrs import define, evolve, frozen
+
+from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.messages import Message
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.text import preview
+from turnkeep.actors.kernel.behaviour import Request
+from turnkeep.actors.session import jobs, outbox, runs, tool_calls
+from turnkeep.actors.session.draft import Draft, dumps, shifted, without
+from turnkeep.actors.session.jobs import Job, JobsState
+from turnkeep.actors.session.runs import current_run
+from turnkeep.actors.session.subject import Done, Interruption, Subject
+from turnkeep.actors.session.tool_calls import Call, Waiting
+from turnkeep.actors.session.turns import OpenTurn
+
+EXPIRED = "The wait expired: no answer came in time."
+
+
+@frozen
+class Complete(Request[Done]):
+    """Ends the wait of the call with this id, or of the step with this name."""
+
+    tag = "complete"
+
+    id: str
+    result: str
+    """JSON."""
+    error: bool = False
+
+    @property
+    def text(self) -> str:
+        value = json.loads(self.result)
+        return value if isinstance(value, str) else self.result
+
+
+@define(slots=False, kw_only=True)
+class WaitsState(JobsState):
+    early: tuple[Complete, ...] = ()
+    """Answers that came before their waits."""
+    answered: tuple[str, ...] = ()
+    """The names of the present run's latest waits that have had theirs."""
+
+
+@frozen
+class ToolWaits:
+    """A tool has returned a `Wait`, or asks the user."""
+
+    ticket: int
+    timeout: float
+    background: bool = False
+    question: str = ""
+
+
+def tool_waits(draft: Draft[WaitsState], report: ToolWaits) -> None:
+    state = draft.state
+    for job in state.jobs:
+        if job.ticket == report.ticket:
+            jobs.change(
+                draft, job, evolve(job, kind="wait", ticket=0, call=None, deadline=draft.now + report.timeout)
+            )
+            _take_early(draft, job.id)
+
+    if call := tool_calls.find(draft, report.ticket):
+        tool_calls.count_side_effect(state, call)
+        if report.background:
+            _move_to_job(draft, call, report.timeout)
+        else:
+            begin(draft, call, Waiting("user" if report.question else "result", draft.now + report.timeout))
+        if report.question:
+            _ask_user(draft, call, report.question)
+        _take_early(draft, call.id)
+
+
+def begin(draft: Draft[WaitsState], call: Call, waiting: Waiting) -> None:
+    tool_calls.change(draft, call, evolve(call, ticket=0, waiting=waiting, since=draft.now))
+    if call.is_step and waiting.kind == "result":
+        _take_early(draft, call.tool)
+
+
+def _move_to_job(draft: Draft[WaitsState], call: Call, timeout: float) -> None:
+    try:
+        started = jobs.adopt(draft, call.id, "wait", describe_call(call), timeout)
+    except Refused as refusal:
+        tool_calls.finish(draft, call, f"The call ran, but cannot wait. {refusal}", "raised")
+    else:
+        tool_calls.finish(draft, call, dumps(started), "returned")
+
+
+def describe_call(call: Call) -> str:
+    return preview(f"{call.tool} {call.arguments}", 2_000)
+
+
+def _ask_user(draft: Draft[WaitsState], call: Call, question: str) -> None:
+    run = current_run(draft)
+    asked = draft.say(
+        "system", question, label="question", hidden=True, call_id=call.id, turn=run.turns[0].id
+    )
+    outbox.send(draft, asked, [turn.route for turn in run.turns])
+
+
+def take_as_answer(draft: Draft[WaitsState], turn: OpenTurn, message: Message) -> bool:
+    """A message answers the oldest open question, and joins that run. Returns whether it did."""
+    asking = [call for call in draft.state.calls if call.waiting and call.waiting.kind == "user"]
+    if not asking or turn.metadata != draft.state.metadata or draft.state.paused:
+        return False
+
+    tool_calls.finish(draft, asking[0], f"The user answered: {message.text}", "returned")
+    draft.arrived[turn.id] = message
+    runs.join(draft, (turn,))
+    return True
+
+
+def complete(draft: Draft[WaitsState], request: Complete) -> Done:
+    state = draft.state
+    if _answer(draft, request):
+        return {}
+
+    is_running = any(each.id == request.id and each.ticket for each in _work(state))
+    may_be_a_step = _may_have_steps(draft) and request.id not in state.answered
+    if not (is_running or may_be_a_step) or any(other.id == request.id for other in state.early):
+        raise Refused(
+            f"Nothing waits as {preview(request.id)!r}. It may have been answered, or expired.", "not_found"
+        )
+    if len(state.early) >= limits.EARLY_ANSWERS:
+        raise Refused(f"{len(state.early)} answers have come before their waits, which is the limit.", "busy")
+
+    state.early += (request,)
+    return {}
+
+
+def _work(state: WaitsState) -> list[Call | Job]:
+    return [*state.calls, *state.jobs]
+
+
+def _may_have_steps(draft: Draft[WaitsState]) -> bool:
+    return draft.agent.loop is not None and bool(draft.state.open_turns())
+
+
+def _answer(draft: Draft[WaitsState], answer: Complete) -> bool:
+    state = draft.state
+    for call in state.calls:
+        is_meant = call.id == answer.id or (call.is_step and call.tool == answer.id)
+        if is_meant and call.waiting and call.waiting.kind in ("result", "user"):
+            _finish(draft, call, answer)
+            state.answered = (*state.answered, answer.id)[-limits.EARLY_ANSWERS :]
+            return True
+
+    for job in state.jobs:
+        if job.id == answer.id and job.kind == "wait":
+            jobs.end(draft, job, "failed" if answer.error else "finished", f"Its result:\n{answer.text}")
+            return True
+    return False
+
+
+def _finish(draft: Draft[WaitsState], call: Call, answer: Complete) -> None:
+    text = preview(answer.text, 2_000) if call.is_step else answer.text
+    data = dumps(answer.text) if answer.error else answer.result
+    tool_calls.finish(draft, call, text, "raised" if answer.error else "returned", data)
+
+
+def _take_early(draft: Draft[WaitsState], id: str) -> None:
+    for answer in draft.state.early:
+        if answer.id == id and _answer(draft, answer):
+            draft.state.early = without(draft.state.early, answer)
+
+
+def expire(draft: Draft[WaitsState]) -> None:
+    for call in draft.state.calls:
+        if call.waiting is None or call.waiting.expires > draft.now:
+            continue
+
+        if call.waiting.kind == "approval":
+            draft.note("approval", f"{call.tool} ({call.id}): expired", started=call.since)
+            tool_calls.finish(draft, call, "The approval for this call expired. It was not run.", "denied")
+        elif call.waiting.kind == "time":
+            tool_calls.finish(draft, call, "The time has come.", "returned", "null")
+        else:
+            tool_calls.finish(draft, call, EXPIRED, "expired")
+
+    for job in draft.state.jobs:
+        if job.deadline <= draft.now and job.kind == "wait":
+            jobs.end(draft, job, "timed_out", EXPIRED)
+        elif job.deadline <= draft.now and job.call and job.approvals:
+            draft.note("approval", f"{job.call.tool} ({job.id}): expired", started=job.started)
+            jobs.end(draft, job, "timed_out", "The approval for this call expired. It was not run.")
+
+
+def interrupt(draft: Draft[WaitsState], interruption: Interruption) -> None:
+    """A call that was cut short after its answer came has a known outcome."""
+    for answer in draft.state.early:
+        for call in draft.state.calls:
+            if call.id == answer.id:
+                _finish(draft, call, answer)
+
+
+def forget_unclaimed(draft: Draft[WaitsState]) -> None:
+    state = draft.state
+    if state.early and not _may_have_steps(draft):
+        ids = {each.id for each in _work(state)}
+        state.early = tuple(answer for answer in state.early if answer.id in ids)
+    if state.answered and not state.run:
+        state.answered = ()
+
+
+def shift(state: WaitsState, seconds: float) -> None:
+    state.calls = tuple(
+        evolve(call, waiting=evolve(call.waiting, expires=call.waiting.expires + seconds))
+        if call.waiting
+        else call
+        for call in state.calls
+    )
+    state.jobs = tuple(
+        evolve(job, approvals=shifted(job.approvals, "expires", seconds)) for job in state.jobs
+    )
+
+
+SUBJECT = Subject(
+    rules={Complete: complete, ToolWaits: tool_waits},
+    fire=expire,
+    conclude=forget_unclaimed,
+    shift=shift,
+    timers=lambda draft: [call.waiting.expires for call in draft.state.calls if call.waiting],
+    interrupt=interrupt,
+)

@@ -1,0 +1,240 @@
+"""An agent for each session, trusted metadata, typed answers, accounting, and a person who takes over."""
+
+import pytest
+import trio
+from attrs import frozen
+
+from turnkeep import (
+    Agent,
+    HandOff,
+    ModelError,
+    ModelReply,
+    Refused,
+    StopRun,
+    Text,
+    ToolContext,
+    Usage,
+    tool,
+)
+from turnkeep.actors.contracts.limits import DAY
+from turnkeep.testing import ScriptedModel, call, crash_sweep, stall
+
+
+def to_billing() -> HandOff:
+    return HandOff("billing")
+
+
+def refund() -> str:
+    return "Refunded."
+
+
+TRIAGE = Agent(instructions="Triage.", tools=[tool(to_billing, repeatable=True)], builtin_tools=[])
+BILLING = Agent(instructions="Billing.", tools=[refund], builtin_tools=[])
+
+
+async def choose(key, name):
+    if key == "broken":
+        raise KeyError(key)
+    if key == "hung":
+        await trio.sleep_forever()
+    return {None: TRIAGE, "billing": BILLING}[name]
+
+
+def offered(request):
+    return request.instructions, [spec.name for spec in request.tools]
+
+
+def test_a_hand_off_goes_on_in_the_same_turn_whenever_the_gateway_crashes():
+    async def scenario(harness):
+        harness.model.default = lambda request: (
+            "Paid." if request.instructions == "Billing." else call("to_billing")
+        )
+        chat = harness.session()
+
+        assert (await chat.ask("Refund me")).text == "Paid."
+        assert offered(harness.model.requests[0]) == ("Triage.", ["to_billing"])
+        assert offered(harness.model.requests[-1]) == ("Billing.", ["refund"])
+        assert (await chat.status()).agent == "billing"
+
+    crash_sweep(scenario, agent=choose)
+
+
+@pytest.mark.harness(agent=choose)
+async def test_the_host_sets_the_agent_from_the_next_run_on(harness):
+    harness.model.script([stall(5), call("refund")], stall(5))
+    chat = harness.session()
+    turn = await chat.send("one")
+    await chat.set_agent("billing")
+    await harness.sleep(6)
+    await harness.restart()
+
+    assert (await turn.wait()).text == "Re: Unknown tool 'refund'. The tools are: to_billing."
+    await chat.ask("two")
+    assert offered(harness.model.requests[-1]) == ("Billing.", ["refund"])
+
+
+@pytest.mark.harness(agent=choose)
+@pytest.mark.parametrize(("key", "cause"), [("broken", "(KeyError)"), ("hung", "took more than 10 s")])
+async def test_a_chooser_that_fails_leads_to_a_notice_in_that_session_alone(harness, key, cause):
+    outcome = await harness.session(key).ask("Hello")
+
+    assert (outcome.status, cause in outcome.text) == ("failed", True)
+    assert (await harness.session().ask("Hello")).status == "answered"
+    await harness.session(key).delete()
+
+
+async def test_a_hand_off_to_nobody_leaves_the_session_its_agent(harness):
+    harness.configure(agent=lambda key, name: {None: TRIAGE}[name])
+    harness.model.script(call("to_billing"))
+    chat = harness.session()
+
+    assert [(await chat.ask(text)).status for text in ("one", "two")] == ["failed", "answered"]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"tools": "refund"}, "list"),
+        ({"approver": "me"}, "'host' or 'chat'"),
+        ({"policy": {"a": "may"}}, "'may'"),
+    ],
+)
+def test_a_mistake_in_an_agent_raises_at_once(options, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        Agent(**options)
+
+
+async def test_metadata_follows_a_turn_everywhere_but_to_the_model(harness):
+    seen = {}
+
+    def who(context: ToolContext, where: str) -> None:
+        seen[where] = context.metadata
+
+    def turn_settled(event):
+        seen.setdefault("hook", event.metadata)
+
+    harness.configure(tools=[who], hooks=[turn_settled])
+    harness.model.script(call("who", where="subagent"), session="chat:subagent:1")
+    harness.model.script(call("who", where="job"), when="Background job")
+    harness.model.script(call("who", where="schedule"), when="Remind.")
+    harness.model.script(
+        [
+            call("who", where="tool"),
+            call("spawn", task="Look."),
+            call("schedule", message="Remind.", delay=60),
+        ],
+        session="chat",
+    )
+    chat = harness.session()
+    await chat.ask("Go", metadata={"tenant": "t-4711"})
+    await chat.ask("Other", metadata={"tenant": "other"})
+    await harness.sleep(100)
+
+    assert seen == {where: {"tenant": "t-4711"} for where in ("tool", "hook", "subagent", "job", "schedule")}
+    assert "t-4711" not in repr(harness.model.requests)
+
+
+@pytest.mark.parametrize("mode", ["collect", "steer"])
+async def test_turns_with_different_metadata_never_share_a_run(harness, mode):
+    harness.model.script([stall(1), call("jobs")])
+    chat = harness.session()
+    turns = [await chat.send("Hi", queue=mode, metadata={"user": user}) for user in "abbc"]
+
+    assert len({(await turn.wait()).message.run for turn in turns}) == 3
+
+
+@frozen
+class Ticket:
+    title: str
+    urgent: bool
+
+
+@pytest.mark.harness(agent=Agent(output=Ticket, tools=[refund]))
+async def test_a_typed_answer_works_beside_tools_with_bounded_retries(harness):
+    good = '```json\n{"title": "Late", "urgent": true}\n```'
+    harness.model.script(call("refund"), '{"title": "Late"}', good, "No.", "No.", "No.")
+    chat = harness.session()
+
+    turn = await chat.send("File it")
+    assert (await turn.wait()).value == Ticket("Late", True)
+    assert '"urgent"' in harness.model.requests[0].instructions
+    assert any("`urgent` is missing" in message.text for message in harness.model.requests[-1].messages)
+
+    await harness.restart()
+    assert (await chat.turn(turn.id).wait()).value == Ticket("Late", True)
+    assert "did not fit its type, 3 times" in (await chat.ask("Again")).text
+
+
+def billed(*content, tokens=10):
+    return ModelReply(content, Usage(input=tokens))
+
+
+async def test_usage_adds_up_to_all_that_was_billed(harness):
+    events = []
+
+    def after_model_call(event):
+        events.append(event.usage.total)
+
+    spare = ScriptedModel("spare")
+    harness.configure(hooks=[after_model_call], fallbacks=[spare])
+    harness.model.default = billed(Text("Done."))
+    harness.model.script(billed(Text("A summary."), tokens=1_000), purpose="summary")
+    harness.model.script([stall(5), billed(Text("Found."), tokens=200)], session="chat:subagent:1")
+    harness.model.script(
+        ModelError("Cut.", usage=Usage(output=1)), billed(), billed(call("spawn", task="Look."))
+    )
+    chat = harness.session()
+
+    assert (await chat.ask("word " * 500)).usage == Usage(input=30, output=1)
+    await harness.settle()
+    assert (await chat.history(limit=1)).messages[0].run_usage == Usage(input=210)
+    await chat.compact()
+    await chat.reset()
+
+    assert (await chat.usage()).total == sum(events) == 1_241
+
+
+async def test_a_hook_stops_a_run_at_a_budget(harness):
+    def before_model_call(event):
+        if event.session_usage.total >= 20:
+            raise StopRun("The budget is used up.")
+
+    harness.configure(hooks=[before_model_call])
+    harness.model.default = billed(call("jobs"))
+    outcome = await harness.session().ask("Go")
+
+    assert outcome.text == 'No reply to "Go": The budget is used up.'
+    assert (len(harness.model.requests), outcome.usage.total) == (2, 20)
+
+
+def test_a_person_takes_over_and_hands_back_whenever_the_gateway_crashes():
+    async def scenario(harness):
+        chat = harness.session()
+        await chat.pause()
+        turns = [await chat.send("one"), await chat.send("two")]
+        await harness.sleep(3_600)
+        await chat.reply("A person here.", by="desk")
+        assert [(await turn.wait()).text for turn in turns] == ["A person here."] * 2
+        assert harness.model.requests == []
+
+        turn = await chat.send("three")
+        await chat.resume()
+        assert (await turn.wait()).text == "Re: three"
+        assert [message.text for message in harness.model.requests[-1].messages][-2] == "A person here."
+
+    crash_sweep(scenario)
+
+
+async def test_a_reply_ends_the_run_and_a_message_that_nobody_answers_gets_a_notice(harness):
+    harness.model.script(call("exec", command="true"))
+    chat = harness.session()
+    turn = await chat.send("one")
+    await chat.pause()
+    await chat.reply("Mine.")
+    assert ((await turn.wait()).text, (await chat.status()).approvals) == ("Mine.", ())
+
+    began = harness.now
+    assert "has not answered in 24 h" in (await chat.ask("two")).text
+    assert harness.now - began == DAY
+    with pytest.raises(Refused, match="empty"):
+        await chat.reply(" ")
