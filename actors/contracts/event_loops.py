@@ -17,3 +17,16 @@ def trio_only(function: F) -> F:
 
 def is_trio_only(function: object) -> bool:
     return getattr(function, "turnkeep_trio_only", None) is True
+
+
+def asyncio_only(function: F) -> F:
+    """Run an agent's loop, or any function that `trio_only` can mark, on asyncio, also in a trio program.
+
+    That is the program's own loop under `turnkeep.aio`, and otherwise one thread that the runtime starts.
+    """
+    vars(function)["turnkeep_asyncio_only"] = True
+    return function
+
+
+def is_asyncio_only(function: object) -> bool:
+    return getattr(function, "turnkeep_asyncio_only", None) is True
