@@ -61,20 +61,22 @@ class LiveView:
         Those of the latest message that has any are always read.
         """
         result = list(messages)
-        loaded: dict[int, tuple[Message, Message]] = {}
+        carried: dict[int, Message] = {}
         room = limits.REQUEST_ATTACHMENT_CHARACTERS
         for index in reversed(range(len(result))):
             message = result[index]
             if size := sum([stub.size for stub in stubs_in(message)]):
-                if size <= room or not loaded:
-                    light, whole = self._loaded.get(message.seq, (None, message))
-                    result[index] = (
-                        whole if light is message else await self._journal.whole(self._key, message)
-                    )
-                    loaded[message.seq] = (message, result[index])
+                if size <= room or not carried:
+                    carried[index] = message
                     room -= size
                 else:
                     result[index] = without_stubs(message)
 
-        self._loaded = loaded
+        # What this request leaves out goes before anything new is read.
+        seqs = {message.seq for message in carried.values()}
+        self._loaded = {seq: pair for seq, pair in self._loaded.items() if seq in seqs}
+        for index, message in carried.items():
+            light, whole = self._loaded.get(message.seq, (None, message))
+            result[index] = whole if light is message else await self._journal.whole(self._key, message)
+            self._loaded[message.seq] = (message, result[index])
         return result

@@ -1,6 +1,6 @@
 """Keeps users' attachments in the workspace, from before the model reads of them until they are erased."""
 
-import base64
+import binascii
 import os
 import shutil
 from pathlib import Path
@@ -30,7 +30,8 @@ async def save_attachments(scope: Scope, view: View) -> None:
 def _save(key: str, workspace: Path, path: str, block: Image | File) -> None:
     try:
         with locate(workspace, path, make_folders=True) as place:
-            place.replace(base64.b64decode(block.data))
+            # `base64.b64decode` would copy the text first.
+            place.replace(binascii.a2b_base64(block.data))
     except (ToolError, ValueError) as error:
         log.warning("Session %r: an attachment could not be put in the workspace: %s", key, error)
 
