@@ -15,6 +15,7 @@ import trio
 
 import turnkeep
 from benchmarks.meters import Figures, resident_bytes
+from turnkeep.cli.allocator import return_large_blocks
 
 LOOK_EVERY = 0.05
 PATIENCE = 900
@@ -97,4 +98,5 @@ async def main(name: str, stage: Stage) -> None:
 
 
 if __name__ == "__main__":
+    return_large_blocks()
     trio.run(main, sys.argv[1], Stage(**json.load(sys.stdin)))

@@ -20,6 +20,7 @@ from turnkeep.assembly import Assembly, control_settings
 from turnkeep.channels.control.server.listener import open_control
 from turnkeep.channels.control.server.sockets import CannotListen, tls_context
 from turnkeep.channels.control.settings import ControlSettings, Token
+from turnkeep.cli.allocator import return_large_blocks
 from turnkeep.cli.discovery import APPROVER, TOKEN_VARIABLE, Announcement, announced, gateway_token, new_token
 from turnkeep.cli.output import Failure, tell
 from turnkeep.cli.store_lock import claimed_store
@@ -78,6 +79,7 @@ async def _serve(config: Config, assembly: Assembly, shutdown: _Shutdown) -> Non
         ):
             shutdown.core = core
             _collect_garbage_less_often()
+            return_large_blocks()
             _say_where(config, url, token_file)
             print(f"listening on {url}", flush=True)
 
