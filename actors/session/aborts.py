@@ -39,7 +39,8 @@ def abort(draft: Draft[JobsState], request: Abort) -> Aborted:
 
     if run:
         runs.end(draft, "aborted", STOPPED)
-    drop_waiting(draft, [turn for turn in turns if turn in draft.state.queue], "aborted", STOPPED)
+    waiting = {turn.id for turn in draft.state.queue}
+    drop_waiting(draft, [turn for turn in turns if turn.id in waiting], "aborted", STOPPED)
     if draft.state.summary and any(turn in draft.state.summary.turns for turn in turns):
         compaction.cancel(draft, "aborted", STOPPED)
     for job in subagents:

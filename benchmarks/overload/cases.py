@@ -64,8 +64,8 @@ CASES = {
         Case(
             "kills",
             ("crowds.open_and_die", "crowds.resume_and_die", "crowds.resume"),
-            "all are answered, and most resume together",
-            lambda got: got["answered"] == got["turns"] < 2 * got["together"],
+            "all are answered, and most within 20 s",
+            lambda got: got["answered"] == got["turns"] < 2 * got["within_20_s"],
             grows_in_memory=True,
         ),
         Case(
