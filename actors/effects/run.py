@@ -104,18 +104,8 @@ class Run:
         Raises `Interrupted` if a crash cut it short, unless it is `repeatable` and so runs again. With
         `ask`, or if the policy for `name` says so, it waits for approval, and raises `Denied` without one.
         """
-        shown = _arguments(function, args)
-        call = self._call(name, key, arguments=dumps(shown), repeatable=repeatable)
-        if _IN_STEP.get():
-            return await self._host.call(evolve(call, repeatable=True), partial(function, *args))
-
         tool = Tool(ToolSpec(name, "", {}), _never, policy="ask" if ask else "allow")
-        with self._abandoned_if_cancelled(call):
-            begun = await self._host.in_runtime(lambda: self._ledger.begin(self._scrubbed(call), tool))
-            if isinstance(begun, Call):
-                body = _edited(function, args, begun) if begun.is_edited else partial(function, *args)
-                begun = await self._carry_out(begun, body)
-        return value_of(begun, function)
+        return await self._step(name, key, function, args, tool, repeatable=repeatable)
 
     async def sleep(self, seconds: float) -> None:
         """Wait for so long, across restarts, with the run's clock stopped."""
@@ -170,6 +160,28 @@ class Run:
             for seq in seqs
         ]
         return [message for message in read if message]
+
+    async def _step(
+        self,
+        name: str,
+        key: str,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        tool: Tool | None,
+        *,
+        repeatable: bool,
+    ) -> Any:
+        shown = _arguments(function, args)
+        call = self._call(name, key, arguments=dumps(shown), repeatable=repeatable)
+        if _IN_STEP.get():
+            return await self._host.call(evolve(call, repeatable=True), partial(function, *args))
+
+        with self._abandoned_if_cancelled(call):
+            begun = await self._host.in_runtime(lambda: self._ledger.begin(self._scrubbed(call), tool))
+            if isinstance(begun, Call):
+                body = _edited(function, args, begun) if begun.is_edited else partial(function, *args)
+                begun = await self._carry_out(begun, body)
+        return value_of(begun, function)
 
     def _id(self, name: str, key: str, occurrence: int) -> str:
         return derive_id(
@@ -235,6 +247,11 @@ def rehosted(run: Run, host: Callable[[LoopHost], LoopHost]) -> Run:
     """For whoever wraps a loop, before it starts: put another host in front of the one that it has."""
     run._host = host(run._host)
     return run
+
+
+async def step_without_policy(run: Run, name: str, function: Callable[[], Any], *, key: str = "") -> Any:
+    """A repeatable step that is no tool, such as a model request, and so is not for a policy to decide."""
+    return await run._step(name, key, function, (), None, repeatable=True)
 
 
 async def _never(arguments: Mapping[str, Any], context: ToolContext) -> None:

@@ -10,6 +10,7 @@ from attrs import frozen
 from turnkeep import Agent, Denied, HandOff, Interrupted, Message, Settings, StepFailed, Text, Usage
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.contracts import limits
+from turnkeep.actors.effects.run import step_without_policy
 from turnkeep.testing import crash_sweep
 
 
@@ -209,3 +210,13 @@ async def test_a_loop_hands_off_to_the_built_in_one(harness):
 
     harness.configure(agent=lambda key, name: Agent() if name else Agent(loop=front))
     assert (await harness.session().ask("Go")).text == "Re: Go"
+
+
+async def test_a_policy_for_all_tools_leaves_a_model_request_alone(harness):
+    async def loop(run):
+        with pytest.raises(Denied):
+            await run.step("charge", int)
+        return await step_without_policy(run, "model request", lambda: "Hello.")
+
+    harness.configure(agent=Agent(loop=loop, policy="deny"))
+    assert (await harness.session().ask("Go")).text == "Hello."

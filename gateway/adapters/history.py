@@ -1,0 +1,51 @@
+"""A session's messages as a conversation that a framework can pass to any provider."""
+
+from collections.abc import Iterable
+
+from attrs import evolve
+
+from turnkeep.actors.contracts.messages import Block, File, Image, Message, Text
+from turnkeep.actors.models.attachments import PDF, Attachment
+from turnkeep.actors.models.items import user_item
+from turnkeep.adapters.steps import INTERRUPTED
+
+
+def conversation(messages: Iterable[Message]) -> list[Message]:
+    """Each reply is followed at once by one result for each of its calls, and there is no other result.
+
+    The rest have the role `user`, and hold texts, images and PDF files. The runtime's own words are labelled.
+    A message's `native` may be empty or another framework's: then its content says what it was.
+    """
+    arranged: list[Message] = []
+    places: dict[str, list[int]] = {}
+
+    for message in messages:
+        if message.hidden:
+            continue
+
+        if message.role == "tool" and places.get(message.call_id):
+            arranged[places[message.call_id].pop(0)] = message
+        elif message.role != "assistant":
+            arranged.append(_prompt(message))
+        elif message.calls or message.text.strip():
+            arranged.append(message)
+            places |= {call.id: [] for call in message.calls}
+            for call in message.calls:
+                places[call.id].append(len(arranged))
+                arranged.append(
+                    Message("tool", (Text(INTERRUPTED),), call_id=call.id, tool=call.name, error=True)
+                )
+
+    return arranged
+
+
+def _prompt(message: Message) -> Message:
+    """Without the time and the sender, since the agent was not written to expect them."""
+    parts = user_item(evolve(message, at=0.0, sender=""), None).parts
+    return Message("user", tuple(map(_block, parts)))
+
+
+def _block(part: Text | Attachment) -> Block:
+    if isinstance(part, Text):
+        return part
+    return File(part.name, PDF, part.data) if part.media_type == PDF else Image(part.media_type, part.data)

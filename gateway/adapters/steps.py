@@ -1,0 +1,44 @@
+"""A framework's model requests and tool calls as steps. What their functions return must be JSON."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from turnkeep.actors.contracts.control_flow import Denied, Interrupted, StepFailed
+from turnkeep.actors.effects.run import Run, step_without_policy
+from turnkeep.adapters.options import Options, is_repeatable
+
+MODEL_REQUEST = "model request"
+
+INTERRUPTED = (
+    "The call was interrupted, and its outcome is unknown. It may have taken effect, so check before you "
+    "make it again."
+)
+
+
+class NoResult(Exception):
+    """A tool was denied or interrupted, or its result was lost. The model reads this text as the result."""
+
+
+async def model_step(run: Run, request: Callable[[], Awaitable[Any]], *, key: str = "") -> Any:
+    return await step_without_policy(run, MODEL_REQUEST, request, key=key)
+
+
+async def tool_step(
+    run: Run,
+    options: Options,
+    name: str,
+    call_id: str,
+    arguments: dict[str, Any],
+    function: Callable[[dict[str, Any]], Awaitable[Any]],
+    *,
+    ask: bool = False,
+) -> Any:
+    """`function` gets the arguments, which an approver may have changed. `ask` is the framework's wish."""
+    try:
+        return await run.step(
+            name, function, arguments, repeatable=is_repeatable(options, name), ask=ask, key=call_id
+        )
+    except Interrupted:
+        raise NoResult(INTERRUPTED) from None
+    except (Denied, StepFailed) as error:
+        raise NoResult(str(error)) from None
