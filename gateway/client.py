@@ -1,12 +1,14 @@
 """A client for a running gateway. It reconnects, resubscribes and resends by itself."""
 
 import ssl
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from typing import Any
 
 from attrs import field, frozen
 
-from turnkeep.actors.contracts.messages import File, Image
+from turnkeep.actors.contracts.approvals import Decision
+from turnkeep.actors.contracts.messages import File, Image, Usage
 from turnkeep.actors.contracts.settings import QueueMode
 from turnkeep.actors.kernel.nurseries import background
 from turnkeep.channels.control.client.caller import Caller
@@ -90,6 +92,8 @@ class Session:
         attachments: Sequence[Image | File] = (),
         sender: str = "",
         queue: QueueMode | None = None,
+        privileged: bool = True,
+        metadata: Mapping[str, Any] | None = None,
     ) -> Turn:
         """Returns once the message is stored."""
         request = methods.ChatSend(
@@ -100,6 +104,8 @@ class Session:
             sender=sender,
             queue_mode=queue,
             subscribe=False,
+            privileged=privileged,
+            metadata=None if metadata is None else dict(metadata),
         )
         sent = await self._client.call(request)
         return Turn(self._client, self.key, sent.turn_id, sent.duplicate and id is not None)
@@ -115,6 +121,44 @@ class Session:
 
     async def status(self) -> results.SessionStatus:
         return await self._client.call(methods.SessionsStatus(key=self.key))
+
+    async def usage(self) -> Usage:
+        return (await self.status()).usage
+
+    async def set_agent(self, name: str | None) -> None:
+        await self._client.call(methods.SessionsSetAgent(key=self.key, name=name))
+
+    async def resolve(
+        self,
+        approval_id: str,
+        decision: Decision,
+        *,
+        arguments: Mapping[str, Any] | None = None,
+        reason: str = "",
+    ) -> None:
+        edited = None if arguments is None else dict(arguments)
+        await self._client.call(
+            methods.ApprovalsResolve(
+                key=self.key, id=approval_id, decision=decision, arguments=edited, reason=reason
+            )
+        )
+
+    async def complete(
+        self, call_id: str, result: object, *, error: bool = False, id: str | None = None
+    ) -> None:
+        await self._client.call(
+            methods.WaitsComplete(key=self.key, id=call_id, value=result, error=error, idempotency_key=id)
+        )
+
+    async def pause(self) -> None:
+        await self._client.call(methods.SessionsPause(key=self.key))
+
+    async def reply(self, text: str, *, by: str = "", id: str | None = None) -> int:
+        request = methods.SessionsReply(key=self.key, message=text, by=by, idempotency_key=id)
+        return (await self._client.call(request)).seq
+
+    async def resume(self) -> None:
+        await self._client.call(methods.SessionsResume(key=self.key))
 
     async def history(
         self, *, limit: int = 200, before: int | None = None, generation: int | None = None

@@ -1,6 +1,7 @@
 """How the control channel listens, whom it lets in, and how much it takes."""
 
 from pathlib import Path
+from typing import Any
 
 from attrs import Factory, field, frozen, validators
 
@@ -17,6 +18,10 @@ class Token:
     read_only: bool = False
     prefix: str = ""
     """It reaches only the sessions whose keys start with this."""
+    privileged: bool = True
+    """Without this it is an end user's: it reads, sends and stops, and changes nothing else."""
+    metadata: dict[str, Any] = field(factory=dict, hash=False, repr=False)
+    """Goes with every message and schedule that it sends. A request cannot replace these names."""
 
 
 @frozen(kw_only=True)

@@ -73,6 +73,10 @@ class ChatSend(Change[results.Sent]):
     """A name that the model sees, for sessions that several people share."""
     subscribe: bool = True
     """Subscribe to the session first, so that nothing of the turn is missed."""
+    privileged: bool = True
+    """False keeps the text from `/approve`, `/new` and the like. Use it for text that you pass on."""
+    metadata: dict[str, Any] | None = None
+    """Trusted JSON for tools and hooks, which the model never sees. It needs a privileged token."""
 
 
 @frozen(kw_only=True)
@@ -250,6 +254,42 @@ class SessionsDelete(Change[results.Done]):
 
 
 @frozen(kw_only=True)
+class SessionsSetAgent(Change[results.Done]):
+    """Set the name that the gateway's chooser gets, from the next run on."""
+
+    method = "sessions.setAgent"
+    key: str
+    name: str | None = None
+
+
+@frozen(kw_only=True)
+class SessionsPause(Change[results.Done]):
+    """Let a person take over. Messages are still accepted, and the agent starts nothing."""
+
+    method = "sessions.pause"
+    key: str
+
+
+@frozen(kw_only=True)
+class SessionsReply(Change[results.Injected]):
+    """Answer as the assistant. It settles the run's turns and all that wait."""
+
+    method = "sessions.reply"
+    key: str
+    message: str
+    by: str = ""
+    """Left out, it is the token's name."""
+
+
+@frozen(kw_only=True)
+class SessionsResume(Change[results.Done]):
+    """Hand the session back. The agent answers what still waits."""
+
+    method = "sessions.resume"
+    key: str
+
+
+@frozen(kw_only=True)
 class SessionsImport(Change[results.Imported]):
     """Import a transcript, with `import.progress` events. It needs a token without restrictions.
 
@@ -297,6 +337,31 @@ class ApprovalsResolve(Change[results.Done]):
     id: str
     decision: Decision
     key: str | None = None
+    arguments: dict[str, Any] | None = None
+    """They take the place of the model's."""
+    reason: str = ""
+    """The model reads it after a denial."""
+
+
+@frozen(kw_only=True)
+class WaitsList(Method[results.Waits]):
+    """The calls that wait for a result or an answer, in one session or in all."""
+
+    method = "waits.list"
+    key: str | None = None
+
+
+@frozen(kw_only=True)
+class WaitsComplete(Change[results.Done]):
+    """Only the first result counts. A later one gets `NOT_FOUND`."""
+
+    method = "waits.complete"
+    key: str
+    id: str
+    """The wait's id, or the name of a loop's wait."""
+    value: Any = None
+    """The call's result."""
+    error: bool = False
 
 
 @frozen(kw_only=True)
@@ -340,6 +405,8 @@ class SchedulesAdd(Change[results.Added]):
     timezone: str | None = None
     missed: Missed = "once"
     """What becomes of times that pass while no gateway runs."""
+    metadata: dict[str, Any] | None = None
+    """For the turns that it starts."""
 
 
 @frozen(kw_only=True)

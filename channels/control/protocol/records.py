@@ -1,10 +1,10 @@
 """The records inside results and events. Times are Unix seconds."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from attrs import Factory, frozen
 
-from turnkeep.actors.contracts.entries import JobKind, NoteEvent
+from turnkeep.actors.contracts.entries import NoteEvent
 from turnkeep.actors.contracts.hooks import ResetReason
 from turnkeep.actors.contracts.messages import Role, Status, Usage
 from turnkeep.actors.session.schedules import Missed
@@ -81,7 +81,7 @@ class Message:
     sender: str = ""
     quote: str = ""
     label: str = ""
-    """Such as `notice`, `command`, `approval`, `job`, `schedule` or `silent`."""
+    """Such as `notice`, `command`, `approval`, `question`, `person`, `job`, `schedule` or `silent`."""
     model: str = ""
     usage: Usage | None = None
     call_id: str = ""
@@ -93,6 +93,10 @@ class Message:
     status: Status | None = None
     earlier: str = ""
     """For a reply or a notice: what the model wrote for the user earlier in the run, beside tool calls."""
+    run_usage: Usage | None = None
+    """For a reply or a notice: that of all the run's model calls."""
+    value: Any = None
+    """A typed answer, or what a loop returned."""
 
 
 @frozen(kw_only=True)
@@ -143,10 +147,25 @@ class Approval:
 
 
 @frozen(kw_only=True)
+class Wait:
+    id: str
+    key: str
+    name: str
+    """The tool's or the step's."""
+    arguments: str
+    """JSON, cut short for a wait in the background."""
+    expires: float
+    background: bool = False
+    """The conversation goes on meanwhile."""
+
+
+@frozen(kw_only=True)
 class Job:
     id: str
     key: str
-    kind: JobKind
+    kind: Literal["command", "subagent"]
+    subkind: str = ""
+    """For a `command` that is a tool call: `wait` if it waits for a result, or `call` after `ask-later`."""
     task: str
     status: Literal["running", "finished", "failed", "timed_out", "killed", "interrupted"]
     started: float
@@ -197,6 +216,11 @@ class SessionRow:
     parent: str | None = None
     damage: str = ""
     """Why its state cannot be read. It then takes only a reset or a delete."""
+    agent: str | None = None
+    """The name that was last set."""
+    paused: bool = False
+    """A person has taken over."""
+    pending_waits: int = 0
 
 
 @frozen(kw_only=True)

@@ -2,9 +2,9 @@
 
 from typing import Any, Literal
 
-from attrs import frozen
+from attrs import Factory, frozen
 
-from turnkeep.actors.contracts.messages import Status
+from turnkeep.actors.contracts.messages import NO_USAGE, Status, Usage
 from turnkeep.channels.control.protocol import records
 
 
@@ -26,6 +26,7 @@ class Policy:
 class Rights:
     read_only: bool
     prefix: str
+    privileged: bool = True
 
 
 @frozen(kw_only=True)
@@ -60,6 +61,10 @@ class Settled:
     """The message that holds it, unless that has been erased."""
     full_text: str = ""
     """`text`, after whatever the model wrote for the user between its tool calls."""
+    usage: Usage = NO_USAGE
+    """Of all the run's model calls."""
+    value: Any = None
+    """A typed answer, or what a loop returned."""
 
 
 @frozen(kw_only=True)
@@ -118,6 +123,9 @@ class Sessions:
 class SessionStatus(records.SessionRow):
     """`updated` is 0 if nothing has been stored under the key."""
 
+    usage: Usage = NO_USAGE
+    """Of every model call, with retries, summaries and subagents."""
+    waits: list[records.Wait] = Factory(list)
     turns: list[records.OpenTurn]
     jobs: list[records.Job]
     approvals: list[records.Approval]
@@ -165,6 +173,11 @@ class Value:
 @frozen(kw_only=True)
 class Approvals:
     approvals: list[records.Approval]
+
+
+@frozen(kw_only=True)
+class Waits:
+    waits: list[records.Wait]
 
 
 @frozen(kw_only=True)

@@ -9,10 +9,20 @@ from urllib.parse import urlsplit
 
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.session.subagents import CHILD
-from turnkeep.channels.control.protocol.methods import Change, Method, SessionsImport
+from turnkeep.channels.control.protocol.methods import (
+    Change,
+    ChatAbort,
+    ChatSend,
+    JobsKill,
+    Method,
+    SessionsImport,
+)
 from turnkeep.channels.control.settings import ControlSettings, Token
 
 FORK = ":fork:"
+
+OPEN_TO_END_USERS = (ChatSend, ChatAbort, JobsKill)
+"""The changes that a sender without privilege can make in a chat too."""
 
 # What the gateway adds to a key to name a subagent, or a fork that was given no target.
 _DERIVED = re.compile(rf"({CHILD}[0-9]+|{FORK}[0-9a-f]{{16}})(:|\Z)")
@@ -33,9 +43,19 @@ def why_not(token: Token, method: type[Method[Any]]) -> str:
     """Why a token may not call a method, or "" if it may."""
     if token.read_only and issubclass(method, Change):
         return f"This token is read-only, so it cannot call {method.method}."
+    if not token.privileged and issubclass(method, Change) and not issubclass(method, OPEN_TO_END_USERS):
+        return f"This token is not privileged, so it cannot call {method.method}."
     if token.prefix and method is SessionsImport:
         return f"{method.method} reads the gateway's files, so it needs a token without a prefix."
     return ""
+
+
+def metadata_for(token: Token, asked: dict[str, Any] | None) -> dict[str, Any]:
+    if asked and not token.privileged:
+        raise Refused("This token is not privileged, so it cannot set `metadata`.", "forbidden")
+    if fixed := [name for name, value in (asked or {}).items() if token.metadata.get(name, value) != value]:
+        raise Refused(f"This token fixes `metadata.{fixed[0]}`. Leave it out.", "forbidden")
+    return (asked or {}) | token.metadata
 
 
 def reaches(token: Token, key: str) -> bool:

@@ -124,7 +124,7 @@ class ServerConnection:
                 max_buffered_bytes=self._limits.unread_bytes,
                 tick_interval_ms=math.ceil(self._limits.ping_seconds * 1000),
             ),
-            auth=results.Rights(read_only=token.read_only, prefix=token.prefix),
+            auth=results.Rights(read_only=token.read_only, prefix=token.prefix, privileged=token.privileged),
         )
 
     async def _read(self, dispatcher: Dispatcher) -> None:

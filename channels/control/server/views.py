@@ -1,5 +1,6 @@
 """The runtime's records as the protocol shows them."""
 
+import json
 from typing import Any, TypeVar
 
 from attrs import AttrsInstance, asdict, evolve, fields
@@ -27,8 +28,18 @@ def copied(source: object, record_class: type[Record], **given: Any) -> Record:
 def message(source: Message) -> records.Message:
     content, settles = [_block(block) for block in source.content], list(source.settles)
     return copied(
-        source, records.Message, kind="message", content=content, turn_id=source.turn, settles=settles
+        source,
+        records.Message,
+        kind="message",
+        content=content,
+        turn_id=source.turn,
+        settles=settles,
+        value=value_of(source),
     )
+
+
+def value_of(source: Message) -> Any:
+    return json.loads(source.value) if source.value else None
 
 
 def weight(shown: records.Entry) -> int:
@@ -124,6 +135,7 @@ def row(status: SessionStatus) -> records.SessionRow:
         status,
         records.SessionRow,
         open_turns=len(status.turns),
+        pending_waits=len(status.waits),
         running_jobs=len(status.jobs),
         pending_approvals=len(status.approvals),
         undeliverable_count=len(status.undeliverable),
@@ -133,6 +145,8 @@ def row(status: SessionStatus) -> records.SessionRow:
 def session_status(status: SessionStatus) -> results.SessionStatus:
     return results.SessionStatus(
         **asdict(row(status)),
+        usage=status.usage,
+        waits=waits(status),
         turns=open_turns(status),
         jobs=[job(status.key, running) for running in status.jobs],
         approvals=approvals(status),
@@ -153,9 +167,22 @@ def approvals(status: SessionStatus) -> list[records.Approval]:
     return [copied(call, records.Approval, key=call.session_key) for call in status.approvals]
 
 
+def waits(status: SessionStatus) -> list[records.Wait]:
+    return [copied(wait, records.Wait, key=status.key) for wait in status.waits]
+
+
 def schedules(status: SessionStatus) -> list[records.Schedule]:
     return [copied(schedule, records.Schedule, key=status.key) for schedule in status.schedules]
 
 
 def job(key: str, info: JobInfo) -> records.Job:
-    return copied(info, records.Job, key=key, turn_id=info.origin.turn, request=info.origin.request)
+    kind, subkind = ("command", info.kind) if info.kind in ("wait", "call") else (info.kind, "")
+    return copied(
+        info,
+        records.Job,
+        key=key,
+        kind=kind,
+        subkind=subkind,
+        turn_id=info.origin.turn,
+        request=info.origin.request,
+    )

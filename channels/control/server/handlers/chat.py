@@ -10,7 +10,7 @@ from turnkeep.actors.contracts import checks, limits
 from turnkeep.actors.contracts.messages import File, Image
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.channels.control.protocol import methods, records, results
-from turnkeep.channels.control.server import views
+from turnkeep.channels.control.server import access, views
 from turnkeep.channels.control.server.peer import Peer
 from turnkeep.channels.control.server.subscriptions import Subscription
 from turnkeep.channels.control.server.timeline import read_timeline
@@ -33,6 +33,8 @@ async def send(peer: Peer, request: methods.ChatSend) -> results.Sent:
         attachments=attachments,
         sender=request.sender,
         queue=request.queue_mode,
+        privileged=request.privileged and peer.token.privileged,
+        metadata=access.metadata_for(peer.token, request.metadata),
     )
     if subscription:
         await _ensure_ending(peer, turn, subscription)
@@ -69,8 +71,8 @@ async def wait(peer: Peer, request: methods.TurnsWait) -> results.Settled:
 
 
 def settled(turn_id: str, outcome: Outcome) -> results.Settled:
-    seq = outcome.message.seq if outcome.message else 0
-    return views.copied(outcome, results.Settled, turn_id=turn_id, seq=seq)
+    seq, value = (outcome.message.seq, views.value_of(outcome.message)) if outcome.message else (0, None)
+    return views.copied(outcome, results.Settled, turn_id=turn_id, seq=seq, value=value)
 
 
 async def list_turns(peer: Peer, request: methods.TurnsList) -> results.Turns:

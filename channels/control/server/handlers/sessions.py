@@ -106,6 +106,26 @@ async def delete(peer: Peer, request: methods.SessionsDelete) -> results.Done:
     return DONE
 
 
+async def set_agent(peer: Peer, request: methods.SessionsSetAgent) -> results.Done:
+    await peer.session(request.key).set_agent(request.name, id=request.idempotency_key)
+    return DONE
+
+
+async def pause(peer: Peer, request: methods.SessionsPause) -> results.Done:
+    await peer.session(request.key).pause(id=request.idempotency_key)
+    return DONE
+
+
+async def reply(peer: Peer, request: methods.SessionsReply) -> results.Injected:
+    session, by = peer.session(request.key), request.by or peer.token.name
+    return results.Injected(seq=await session.reply(request.message, by=by, id=request.idempotency_key))
+
+
+async def resume(peer: Peer, request: methods.SessionsResume) -> results.Done:
+    await peer.session(request.key).resume(id=request.idempotency_key)
+    return DONE
+
+
 async def import_session(peer: Peer, request: methods.SessionsImport) -> results.Imported:
     from turnkeep.actors.transcripts.importer import Progress, import_transcript
 

@@ -2,7 +2,7 @@
 
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.channels.control.protocol import methods, records, results
-from turnkeep.channels.control.server import views
+from turnkeep.channels.control.server import access, views
 from turnkeep.channels.control.server.handlers.sessions import DONE
 from turnkeep.channels.control.server.peer import Peer
 from turnkeep.storage.contract import Topic
@@ -23,8 +23,14 @@ async def _pending(peer: Peer, key: str | None) -> list[records.Approval]:
 
 async def resolve(peer: Peer, request: methods.ApprovalsResolve) -> results.Done:
     key = await _session_of(peer, request.id) if request.key is None else request.key
-    by = peer.token.name
-    await peer.session(key).resolve(request.id, request.decision, by=by, id=request.idempotency_key)
+    await peer.session(key).resolve(
+        request.id,
+        request.decision,
+        arguments=request.arguments,
+        reason=request.reason,
+        by=peer.token.name,
+        id=request.idempotency_key,
+    )
     return DONE
 
 
@@ -43,6 +49,17 @@ async def _session_of(peer: Peer, approval_id: str) -> str:
     if key is None or not peer.reaches(key):
         raise Refused(f"No approval {approval_id[:100]!r} is pending.", "not_found")
     return key
+
+
+async def list_waits(peer: Peer, request: methods.WaitsList) -> results.Waits:
+    statuses = peer.statuses(request.key, Topic.WAITS)
+    return results.Waits(waits=[wait async for status in statuses for wait in views.waits(status)])
+
+
+async def complete_wait(peer: Peer, request: methods.WaitsComplete) -> results.Done:
+    session = peer.session(request.key)
+    await session.complete(request.id, request.value, error=request.error, id=request.idempotency_key)
+    return DONE
 
 
 async def list_jobs(peer: Peer, request: methods.JobsList) -> results.Jobs:
@@ -72,6 +89,7 @@ async def add_schedule(peer: Peer, request: methods.SchedulesAdd) -> results.Add
         cron=request.cron,
         timezone=request.timezone,
         missed=request.missed,
+        metadata=access.metadata_for(peer.token, request.metadata),
         id=request.idempotency_key,
     )
     return results.Added(id=id)
