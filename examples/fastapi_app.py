@@ -51,7 +51,8 @@ async def ask(chat: str, question: Question) -> StreamingResponse:
     session = app.state.runtime.session(f"web:{chat}")
 
     # The message is stored before the response starts, so status 200 means that it will be answered.
-    turn = await session.send(question.text, id=question.id)
+    # Without privilege, a customer cannot approve a tool call by typing /approve.
+    turn = await session.send(question.text, id=question.id, privileged=False)
     return StreamingResponse(reply(session, turn), media_type="text/event-stream")
 
 

@@ -54,11 +54,12 @@ async def test_a_refund_waits_for_approval_even_across_a_crash(harness, shop):
     harness.model.script(call("find_order", order=7), call("refund", order=7), "You have your money back.")
     chat = harness.session("customer:1")
 
-    turn = await chat.send("Order 7 arrived broken.")
+    turn = await chat.send("Order 7 arrived broken.", privileged=False)
     await harness.restart()
     assert shop.refunds == []
 
-    await chat.send("/approve")
+    [approval] = (await chat.status()).approvals
+    await chat.resolve(approval.id, "allow-once")
     assert (await turn.wait()).text == "You have your money back."
     assert shop.refunds == [7]
 

@@ -28,7 +28,7 @@ async def main(model: str = "demo") -> None:
 
         async with session.watch() as events, trio.open_nursery() as nursery:
             nursery.start_soon(show_progress, events)
-            turn = await session.send(question, id="first question")
+            turn = await session.send(question, id="first question", privileged=False)
             print("Asked before." if turn.duplicate else "Stored.", file=sys.stderr)
 
             outcome = await turn.wait()

@@ -36,7 +36,8 @@ class WebhookChannel:
         try:
             message = json.loads(body)
             chat, id, text = message["chat"], message["id"], message["text"]
-            await runtime.session("webhook:" + chat).send(text, id=id, route=turnkeep.Route(self.name, chat))
+            route = turnkeep.Route(self.name, chat)
+            await runtime.session("webhook:" + chat).send(text, id=id, route=route, privileged=False)
         except (KeyError, TypeError, ValueError, RecursionError):
             return 400
         except turnkeep.Refused as refusal:

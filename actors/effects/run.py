@@ -285,7 +285,14 @@ def _arguments(function: Callable[..., Any], args: tuple[Any, ...]) -> dict[str,
     else:
         named = dict(bound.arguments) if (bound := _bound(function, args)) else {"arguments": args}
 
-    shown: dict[str, Any] = json.loads(to_json(named))
+    text = to_json(named)
+    if len(text) > limits.ANSWER_CHARACTERS:
+        raise ValueError(
+            f"A step's arguments have {len(text):,} characters as JSON, and the limit is "
+            f"{limits.ANSWER_CHARACTERS:,}. Pass what is large through a closure, which is not stored."
+        )
+
+    shown: dict[str, Any] = json.loads(text)
     return shown
 
 

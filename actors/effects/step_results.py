@@ -31,10 +31,16 @@ def stored_value(value: object, secrets: Secrets, room: int) -> tuple[Ending, st
 
 def stored_error(error: BaseException, secrets: Secrets) -> str:
     """Its class, and those of its arguments and attributes that JSON can hold."""
+
+    def masked(value: object) -> object:
+        return secrets.mask(value) if isinstance(value, str) else value
+
     kind = type(error)
-    attributes = {name: value for name, value in vars(error).items() if _is_plain(value)}
-    arguments = list(error.args) if _is_plain(error.args) else [str(error)[:LONGEST_CAUSE]]
-    return secrets.mask(dumps([kind.__module__, kind.__qualname__, arguments, attributes]))
+    attributes = {name: masked(value) for name, value in vars(error).items() if _is_plain(value)}
+    arguments = error.args if _is_plain(error.args) else [str(error)[:LONGEST_CAUSE]]
+    return secrets.scrub(
+        dumps([kind.__module__, kind.__qualname__, list(map(masked, arguments)), attributes])
+    )
 
 
 def _is_plain(value: object) -> bool:

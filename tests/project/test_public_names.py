@@ -42,7 +42,7 @@ def test_a_module_offers_what_was_promised(name):
 
 
 # Users get these from the API and never make them, so their constructors are not public.
-HANDLES = {"Chat", "Client", "Follower", "Gateway", "Runtime", "Session", "Turn", "Watcher"}
+HANDLES = {"Chat", "Client", "Follower", "Gateway", "Run", "Runtime", "Session", "Turn", "Watcher"}
 
 # The first is for turnkeep's own tests, and only the runtime calls the second.
 UNDOCUMENTED = {"TelegramChannel.__init__.timing", "FakeCommands.run.return"}
