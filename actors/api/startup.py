@@ -95,7 +95,11 @@ async def start_core(
             agent_for=agent_for,
             supervisor=supervisor,
             health=services.health,
-            queues={"model": services.model_slots.waits, "thread": threads().waits},
+            queues={
+                "model": services.model_slots.waits,
+                "thread": threads().waits,
+                "claim": supervisor.claims.waits,
+            },
             observers=services.observers,
             poll=topology.stale_after,
         )

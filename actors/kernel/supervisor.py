@@ -11,11 +11,15 @@ from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.kernel.actor import Actor
 from turnkeep.actors.kernel.alarms import Alarms
 from turnkeep.actors.kernel.behaviour import Answer, AnyState, KeyedRequest, Parked, Woke, wake_at
+from turnkeep.actors.kernel.fair_queue import FairQueue
 from turnkeep.actors.kernel.host import Host
 from turnkeep.actors.kernel.locks import Locks
 from turnkeep.actors.kernel.logs import describe, log, log_fault
 from turnkeep.actors.kernel.mailbox import Envelope, Mailbox, Redirect
 from turnkeep.storage.contract import Fenced, StoreUnavailable
+
+# The others wait in order, so that a burst is answered bit by bit, and not all of it too late.
+CLAIMS_AT_ONCE = 256
 
 DUE_PAGE = 200
 DUE_PAUSE_SECONDS = 0.02
@@ -37,6 +41,7 @@ class ActorSlot(Generic[AnyState]):
     actor: Actor[AnyState] | None = None
     parked: Refused | None = None
     by_timer: bool = False
+    has_claimed: bool = False
 
 
 class Supervisor(Generic[AnyState]):
@@ -44,6 +49,8 @@ class Supervisor(Generic[AnyState]):
         self.host = host
         self.locks = Locks(host.store, host.topology, host.timing.poll)
         self.slots: dict[str, ActorSlot[AnyState]] = {}
+
+        self.claims = FairQueue(CLAIMS_AT_ONCE)
 
         self._nursery = nursery
         self._alarms = Alarms()
@@ -62,8 +69,8 @@ class Supervisor(Generic[AnyState]):
 
     async def ask(self, key: str, keyed: KeyedRequest) -> Answer:
         """Returns after the commit. If this is cancelled, the request may be carried out all the same."""
-        with trio.move_on_after(limits.ASK_SECONDS):
-            while isinstance(result := await self._ask_here(key, keyed), Redirect):
+        with trio.move_on_after(limits.ASK_SECONDS) as patience:
+            while isinstance(result := await self._ask_here(key, keyed, patience), Redirect):
                 # The actor may have committed it before it was fenced or broke.
                 keyed = evolve(keyed, fresh=False)
                 if result is Redirect.ELSEWHERE:
@@ -99,7 +106,9 @@ class Supervisor(Generic[AnyState]):
                 await self._slot_freed.wait()
             await self.host.topology.flush()
 
-    async def _ask_here(self, key: str, keyed: KeyedRequest) -> Answer | Refused | Redirect:
+    async def _ask_here(
+        self, key: str, keyed: KeyedRequest, patience: trio.CancelScope
+    ) -> Answer | Refused | Redirect:
         if self.host.stop_by is not None:
             return Refused(STOPPING, "unavailable")
         if key not in self.slots and len(self.slots) >= limits.ACTIVE_SESSIONS:
@@ -114,7 +123,12 @@ class Supervisor(Generic[AnyState]):
         done = trio.Event()
         envelope = Envelope(keyed, done)
         slot.mailbox.put(envelope)
-        await done.wait()
+        try:
+            await done.wait()
+        finally:
+            # Its sender is told to try again, so carrying it out too would only add to the overload.
+            if patience.cancel_called and envelope in slot.mailbox.envelopes:
+                slot.mailbox.envelopes.remove(envelope)
         return envelope.result or {}
 
     async def _ask_elsewhere(self, key: str, keyed: KeyedRequest) -> Answer:
@@ -168,8 +182,19 @@ class Supervisor(Generic[AnyState]):
 
     async def _own(self, key: str, slot: ActorSlot[AnyState], opening: Woke | Parked) -> None:
         """Run one actor from claim to release, unless another gateway has the session."""
-        store, asked_at = self.host.store, trio.current_time()
-        claim = await store.claim(key)
+        store = self.host.store
+        if not self.claims.take_nowait(urgent=not slot.by_timer):
+            await self.claims.take(key, urgent=not slot.by_timer)
+        try:
+            # Whoever asked may have given up meanwhile. If the session is due, a timer wakes it.
+            if not (slot.by_timer or slot.mailbox.envelopes or slot.has_claimed):
+                self._look_again.set()
+                return
+            asked_at, slot.has_claimed = trio.current_time(), True
+            claim = await store.claim(key)
+        finally:
+            self.claims.give_back(urgent=not slot.by_timer)
+
         if claim is None:
             slot.mailbox.turn_away(Redirect.ELSEWHERE)
             return

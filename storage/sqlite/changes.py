@@ -16,6 +16,8 @@ from turnkeep.storage.sqlite.schema import MAX_SEQ, position
 from turnkeep.storage.sqlite.statements import execute_rows, transaction
 from turnkeep.storage.words import SEARCHABLE_KIND
 
+MID_TURN_SECONDS = 1.0
+
 
 @frozen
 class ClaimRequest:
@@ -111,7 +113,8 @@ def apply(
     for session, commit in commits:
         session.revision = commit.revision
         session.wake_at = commit.wake_at
-        session.entered = (commit.at, commit.topics) if commit.listed else None
+        if _changes_directory(session, commit) or not commit.listed:
+            session.entered = (commit.at, commit.topics) if commit.listed else None
     for key, number, epoch, revision, wake_at, state, has_mail in claimed:
         owned[decode(key)] = Owned(number, epoch, revision, wake_at)
         results[decode(key)] = Claim(epoch, revision, state, bool(has_mail))
@@ -136,6 +139,16 @@ def _is_repeat(commit: Commit, session: Owned | None) -> bool:
     return is_repeat(commit, epoch=session.epoch, revision=session.revision)
 
 
+def _changes_directory(session: Owned, commit: Commit) -> bool:
+    """It takes three pages to move a session there, so the quick steps in the middle of a turn do not."""
+    if not commit.listed or session.entered is None:
+        return commit.listed
+
+    at, topics = session.entered
+    is_mid_turn = Topic.TURNS in topics and 0 <= commit.at - at < MID_TURN_SECONDS
+    return topics != commit.topics or (at != commit.at and not is_mid_turn)
+
+
 def _write_commits(connection: sqlite3.Connection, commits: Sequence[tuple[Owned, Commit]]) -> None:
     states, wakes, rows, unindexed, stamped, entered = [], [], [], [], [], []
     for session, commit in commits:
@@ -149,7 +162,7 @@ def _write_commits(connection: sqlite3.Connection, commits: Sequence[tuple[Owned
         # Setting an indexed column writes a page of its index, even if the value is the same.
         if commit.wake_at != session.wake_at:
             wakes.append((session.id, b"", commit.wake_at))
-        if commit.listed and session.entered != (commit.at, commit.topics):
+        if _changes_directory(session, commit):
             entered.append((session.id, encode(commit.key), commit.at, int(commit.topics)))
         if any(row.kind == SEARCHABLE_KIND for row in commit.rows):
             unindexed.append((session.id, origin + commit.rows[0].seq))

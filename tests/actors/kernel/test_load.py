@@ -10,6 +10,8 @@ from turnkeep import Settings
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.contracts import limits
 from turnkeep.actors.effects import behaviour
+from turnkeep.actors.harness.events import Claimed
+from turnkeep.actors.kernel import supervisor
 from turnkeep.actors.kernel.fair_queue import FairQueue
 from turnkeep.testing import ScriptedModel, call, crash_sweep, stall
 
@@ -203,3 +205,30 @@ async def test_a_tool_that_hangs_holds_up_only_itself(monkeypatch):
             assert sorted("outcome unknown" in result for result in results) == [False, True, True]
     finally:
         release.set()
+
+
+async def test_a_burst_wakes_in_order_and_what_is_refused_is_not_carried_out(harness, monkeypatch):
+    monkeypatch.setattr(supervisor, "CLAIMS_AT_ONCE", 1)
+    await harness.restart()
+    answered, refused = [], []
+
+    async def send(key):
+        try:
+            await harness.runtime.session(key).send("Hello")
+            answered.append(key)
+        except turnkeep.Refused:
+            refused.append(key)
+
+    holds = [harness.store.hold("claim") for _ in range(3)]
+    async with trio.open_nursery() as nursery:
+        for key in "abcd":
+            nursery.start_soon(send, key)
+            await harness.sleep()
+        for hold in holds:
+            await harness.sleep(12)
+            hold.release()
+
+    await harness.settle()
+    assert (answered, sorted(refused)) == (["a", "b"], ["c", "d"])
+    assert [status.key for status in await harness.runtime.sessions()] == ["a", "b"]
+    assert "d" not in {claim.key for claim in harness.timeline.of(Claimed)}
