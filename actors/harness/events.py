@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from attrs import define
+from attrs import Factory, define
 
 from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.hooks import Hook, HookEvent
@@ -95,6 +95,24 @@ class ToolRun(Work):
     arguments: str
     repeatable: bool
     aliases: tuple[str, ...] = ()
+    is_step: bool = False
+    """A step of a user's own loop, which is a tool call in all else."""
+
+
+@define(eq=False)
+class LoopRun(Work):
+    """One life of a user's own loop: from its top until it ends, is put aside or crashes."""
+
+    run: str
+    said: list[Message] = Factory(list)
+    """What it has passed to `say`."""
+
+
+@define(eq=False)
+class Choice(Work):
+    """A call of the chooser. Its result is the session's agent."""
+
+    name: str | None
 
 
 @define(eq=False)

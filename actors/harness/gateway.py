@@ -146,7 +146,7 @@ class Gateway:
     def _at_point(self, label: str) -> None:
         if self._world.points and self._world.points.strikes(label):
             self.kill(restart_after=self._world.points.down_for, where=label)
-            self._world.on_swept()
+            self._world.points.victim = self._process
 
 
 def _record_requests(core: Core, process: Process, world: World) -> None:

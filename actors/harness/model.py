@@ -5,12 +5,15 @@ from collections import deque
 from collections.abc import Callable
 from typing import Literal
 
-from attrs import evolve, frozen
+from attrs import Factory, evolve, frozen
 
 from turnkeep.actors.contracts.event_loops import trio_only
 from turnkeep.actors.contracts.messages import Block, Message, Text, ToolCall
 from turnkeep.actors.contracts.model import ModelReply, ModelRequest
+from turnkeep.actors.harness.events import HookRun, LoopRun, ModelCall, ToolRun, Work
+from turnkeep.actors.harness.process import DOING, Doing
 from turnkeep.actors.harness.script import act, check_steps, parts_of
+from turnkeep.actors.harness.world import SWEEP
 
 SUMMARY = "A summary."
 
@@ -33,6 +36,16 @@ class _Script:
         )
 
 
+@frozen
+class _Attempt:
+    """The steps of one effect. A model that wraps this one, or a loop's step, may take several."""
+
+    doing: Doing
+    place: Place
+    wasted: deque[object]
+    taken: list[object] = Factory(list)
+
+
 class ScriptedModel:
     """Each call takes the next step of the first script that fits. Without one, it gets `default`."""
 
@@ -42,8 +55,7 @@ class ScriptedModel:
         self.default: object = _echo
         """The step for a call that no script fits. At first it answers `Re: ` and the last message."""
         self._scripts: list[_Script] = []
-        self._latest: dict[tuple[str, str], tuple[Place, object]] = {}
-        self._wasted: dict[tuple[str, str], tuple[Place, object]] = {}
+        self._attempts: dict[tuple[str, str], _Attempt] = {}
 
     def script(
         self,
@@ -59,10 +71,6 @@ class ScriptedModel:
         """
         check_steps([step for step in steps if not callable(step)], str, Block, ModelReply)
         self._scripts.append(_Script(deque(steps), when, session, purpose))
-
-    def _rewind(self) -> None:
-        """After a crash that the script knows nothing of, a call that is made again gets the same step."""
-        self._wasted = dict(self._latest)
 
     @trio_only
     async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
@@ -93,15 +101,30 @@ class ScriptedModel:
         if not self._scripts:
             return self.default
 
-        line, place = (request.session_key, request.purpose), _place_of(request)
-        wasted = self._wasted.pop(line, None)
-        if wasted and wasted[0] == place:
-            return wasted[1]
+        attempt = self._attempt()
+        if attempt and attempt.wasted:
+            step = attempt.wasted.popleft()
+        else:
+            script = next((script for script in self._scripts if script.steps and script.fits(request)), None)
+            step = script.steps.popleft() if script else self.default
 
-        script = next((script for script in self._scripts if script.steps and script.fits(request)), None)
-        step = script.steps.popleft() if script else self.default
-        self._latest[line] = (place, step)
+        if attempt:
+            attempt.taken.append(step)
         return step
+
+    def _attempt(self) -> _Attempt | None:
+        """After a crash that the script knows nothing of, an effect that starts again gets the same steps."""
+        doing, points = DOING.get(), SWEEP.get()
+        if doing is None or points is None:
+            return None
+
+        line, place = _position_of(doing.work)
+        last = self._attempts.get(line)
+        if last is None or last.doing is not doing:
+            is_repeat = last and last.doing.process is points.victim and last.place == place
+            wasted = last.taken if last and is_repeat else []
+            self._attempts[line] = _Attempt(doing, place, deque(wasted))
+        return self._attempts[line]
 
 
 def prompt_of(request: ModelRequest) -> Message:
@@ -110,9 +133,18 @@ def prompt_of(request: ModelRequest) -> Message:
     return next(prompts, request.messages[-1])
 
 
-def _place_of(request: ModelRequest) -> Place:
-    said = (message.seq for message in reversed(request.messages) if message.role in ("assistant", "tool"))
-    return prompt_of(request).run, next(said, 0)
+def _position_of(work: Work) -> tuple[tuple[str, str], Place]:
+    """Effects on one line follow each other. One that has the same place as the last is its repeat."""
+    match work:
+        case ModelCall(request):
+            said = (each.seq for each in reversed(request.messages) if each.role in ("assistant", "tool"))
+            return (work.key, request.purpose), (prompt_of(request).run, next(said, 0))
+        case ToolRun():
+            return (work.key, work.call_id), ("", 0)
+        case HookRun():
+            return (work.key, work.hook.name), (work.event.id, 0)
+        case _:
+            return (work.key, type(work).__name__), (work.run if isinstance(work, LoopRun) else "", 0)
 
 
 def _add_text(content: list[Block], text: str) -> None:

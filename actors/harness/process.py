@@ -1,16 +1,32 @@
 """One simulated process of a gateway, from its start to its crash or stop."""
 
+import asyncio
 import types
 from collections.abc import Awaitable, Callable, Generator, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar
 
 import trio
+from attrs import frozen
 
-from turnkeep.actors.harness.events import Ended, Happened, Work
+from turnkeep.actors.harness.events import Ended, Happened, LoopRun, Work
 from turnkeep.actors.harness.timeline import AnyEvent, Timeline, name_of
 
 Result = TypeVar("Result")
+
+
+@frozen
+class Doing:
+    process: "Process"
+    work: Work
+    on_wait: Callable[[], None] | None
+    """The crash point inside it."""
+
+
+DOING: ContextVar[Doing | None] = ContextVar("turnkeep.doing", default=None)
+"""The effect that the present code is part of."""
 
 
 class Process:
@@ -68,12 +84,13 @@ class Process:
             await trio.lowlevel.checkpoint()
             raise ProcessDied
 
-        self.record(work)
+        # A loop waits for its steps and their commits, which are crash points by themselves.
+        has_inside = self._at_point and not isinstance(work, LoopRun)
+        on_wait = partial(self.pass_point, f"inside {name}") if has_inside else None
+        outer = DOING.get()
+        DOING.set(Doing(self, self.record(work), on_wait))
         try:
-            if self._at_point:
-                result = await _stepwise(action(), lambda: self.pass_point(f"inside {name}"))
-            else:
-                result = await action()
+            result = await (stepwise(action(), on_wait) if on_wait else action())
             work.outcome, work.result = "returned", result
             return result
         except BaseException as error:
@@ -81,6 +98,7 @@ class Process:
             work.result = error if work.outcome == "raised" else None
             raise
         finally:
+            DOING.set(outer)
             work.ended = self.record(Ended(work, key=work.key))
             if work.outcome != "cancelled":
                 self.pass_point(f"after {name}")
@@ -91,21 +109,26 @@ class ProcessDied(Exception):
 
 
 def _is_cancellation(error: BaseException) -> bool:
+    kinds = (trio.Cancelled, asyncio.CancelledError)
     if isinstance(error, BaseExceptionGroup):
-        return error.subgroup(trio.Cancelled) is not None
-    return isinstance(error, trio.Cancelled)
+        return error.subgroup(kinds) is not None
+    return isinstance(error, kinds)
 
 
 @types.coroutine
-def _stepwise(work: Awaitable[Result], on_wait: Callable[[], None]) -> Generator[Any, Any, Result]:
-    """Await `work`, with a call each time that it yields to trio, which only ever resumes by `send`."""
-    steps, resumption = work.__await__(), None
+def stepwise(work: Awaitable[Result], on_wait: Callable[[], None]) -> Generator[Any, Any, Result]:
+    """Await `work`, with a call each time that it yields to its event loop."""
+    steps = work.__await__()
+    resume: Callable[[], Any] = partial(steps.send, None)
     while True:
         try:
-            trap = steps.send(resumption)
+            trap = resume()
         except StopIteration as stop:
             result: Result = stop.value
             return result
 
         on_wait()
-        resumption = yield trap
+        try:
+            resume = partial(steps.send, (yield trap))
+        except BaseException as error:
+            resume = partial(steps.throw, error)

@@ -1,22 +1,26 @@
 """Stand-ins for a gateway's model, tools, hooks, commands and channels, which record what passes."""
 
 import json
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from attrs import evolve, frozen
 
+from turnkeep.actors.api.agent import Loop
 from turnkeep.actors.api.channel import Channel
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.hooks import Hook, HookEvent, ResetEvent
-from turnkeep.actors.contracts.messages import Message
+from turnkeep.actors.contracts.messages import Message, Text
 from turnkeep.actors.contracts.model import Model, ModelReply, ModelRequest
 from turnkeep.actors.contracts.replies import Reply
 from turnkeep.actors.contracts.tool import CommandResult, Commands, Tool, ToolContext
-from turnkeep.actors.harness.events import CommandRun, HookRun, ModelCall, Sending, ToolRun
-from turnkeep.actors.harness.process import Process
+from turnkeep.actors.effects.run import LoopHost, Run, T, rehosted
+from turnkeep.actors.harness.events import Choice, CommandRun, HookRun, LoopRun, ModelCall, Sending, ToolRun
+from turnkeep.actors.harness.process import DOING, Process
+from turnkeep.actors.session.tool_calls import Call
 from turnkeep.actors.tools.user_functions import call
 
 
@@ -25,8 +29,10 @@ def watched_agent(agent: ResolvedAgent, process: Process) -> ResolvedAgent:
 
     async def choose(key: str, name: str | None) -> ResolvedAgent:
         assert agent.choose is not None
-        chosen = await agent.choose(key, name)
-        return known.setdefault(chosen, watched(chosen))
+        chosen = await process.do(Choice(name, key=key), partial(agent.choose, key, name))
+        if chosen not in known:
+            known[chosen] = watched(chosen)
+        return known[chosen]
 
     def watched(plain: ResolvedAgent) -> ResolvedAgent:
         return evolve(
@@ -34,6 +40,7 @@ def watched_agent(agent: ResolvedAgent, process: Process) -> ResolvedAgent:
             models=[_WatchedModel(model.name, model, process) for model in plain.models],
             tools=[_watched_tool(tool, process) for tool in plain.tools],
             hooks=[_watched_hook(hook, process) for hook in plain.hooks],
+            loop=plain.loop and _watched_loop(plain.loop, process),
             choose=plain.choose and choose,
         )
 
@@ -58,6 +65,43 @@ def _watched_tool(tool: Tool, process: Process) -> Tool:
         return await process.do(work, lambda: tool.invoke(arguments, context))
 
     return evolve(tool, invoke=invoke)
+
+
+def _watched_loop(loop: Loop, process: Process) -> Loop:
+    async def function(run: Run) -> object:
+        work, say = LoopRun(run.id, key=run.session_key), run.say
+
+        async def saying(*messages: str | Message, key: str = "") -> None:
+            work.said += [Message("assistant", (Text(m),)) if isinstance(m, str) else m for m in messages]
+            await say(*messages, key=key)
+
+        run.say = saying  # type: ignore[method-assign]
+        rehosted(run, lambda host: _WatchedHost(host, process, run.session_key))
+        return await process.do(work, lambda: loop(run))
+
+    return function
+
+
+@frozen
+class _WatchedHost:
+    host: LoopHost
+    process: Process
+    key: str
+
+    async def in_runtime(self, work: Callable[[], Awaitable[T]]) -> T:
+        return await self.host.in_runtime(work)
+
+    def soon(self, function: Callable[[], None]) -> None:
+        self.host.soon(function)
+
+    async def call(self, step: Call, function: Callable[[], Any]) -> Any:
+        doing = DOING.get()
+        if doing and isinstance(doing.work, ToolRun):
+            # A step inside a step is part of that one.
+            return await self.host.call(step, function)
+
+        work = ToolRun(step.tool, step.id, step.arguments, step.repeatable, is_step=True, key=self.key)
+        return await self.process.do(work, lambda: self.host.call(step, function))
 
 
 def _watched_hook(hook: Hook, process: Process) -> Hook:

@@ -24,6 +24,7 @@ from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.contracts.settings import Settings
 from turnkeep.actors.contracts.tool import Policy, Tool
 from turnkeep.actors.harness.channel import FakeChannel
+from turnkeep.actors.harness.checks.swallowed import raise_swallowed_assertion, raise_wrong_host
 from turnkeep.actors.harness.checks.verdict import check_guarantees
 from turnkeep.actors.harness.client import Chat, client_core, patiently
 from turnkeep.actors.harness.commands import FakeCommands
@@ -31,12 +32,7 @@ from turnkeep.actors.harness.events import Happened, Stored
 from turnkeep.actors.harness.gateway import Gateway
 from turnkeep.actors.harness.model import ScriptedModel
 from turnkeep.actors.harness.store import StoreFaults
-from turnkeep.actors.harness.timeline import (
-    Timeline,
-    errors_logged_to,
-    raise_swallowed_assertion,
-    timeline_attached,
-)
+from turnkeep.actors.harness.timeline import Timeline, errors_logged_to, timeline_attached
 from turnkeep.actors.harness.world import SWEEP, World
 from turnkeep.actors.kernel.nurseries import background
 from turnkeep.actors.kernel.topology import Timing
@@ -113,7 +109,6 @@ class Harness:
             timeline=self.timeline,
             max_model_calls=max_model_calls,
             points=SWEEP.get(),
-            on_swept=self._rewind_scripts,
             on_stored=self._on_stored,
         )
         self.gateways = [Gateway(f"g{number + 1}", self._world) for number in range(gateways)]
@@ -197,6 +192,7 @@ class Harness:
                 finally:
                     for gateway in self.gateways:
                         gateway._switch_off()
+                    raise_wrong_host(self.timeline)
 
     async def _finish(self) -> None:
         """Stop the faults, wait for the sessions to settle, and check the guarantees."""
@@ -243,11 +239,6 @@ class Harness:
         self._stored.set()
         if stored.entries:
             self._world.feed.committed(stored.key, stored.entries)
-
-    def _rewind_scripts(self) -> None:
-        for model in (self.model, *self._world.agent.models):
-            if isinstance(model, ScriptedModel):
-                model._rewind()
 
     def _make_agent(self, changes: AgentOptions, workspace: Path) -> ResolvedAgent:
         if unknown := sorted(changes.keys() - AgentOptions.__optional_keys__):

@@ -7,13 +7,14 @@ from typing import TypeVar
 
 import trio
 
+from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.entries import Compacted, JobEnded, Noted, Opened, Queued
 from turnkeep.actors.contracts.messages import Entry, Message
 from turnkeep.actors.contracts.model import ModelReply
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.text import preview
 from turnkeep.actors.harness import events
-from turnkeep.actors.harness.events import Event, Logged, Work
+from turnkeep.actors.harness.events import Event, Logged
 from turnkeep.actors.kernel.behaviour import KeyedRequest
 from turnkeep.actors.kernel.logs import log
 from turnkeep.actors.session.intake import Send
@@ -87,7 +88,11 @@ def _lines(event: Event) -> Iterator[str]:
 def name_of(work: events.Work) -> str:
     match work:
         case events.ToolRun():
-            return f"the tool {work.tool}"
+            return f"the {'step' if work.is_step else 'tool'} {_plain(work.tool)}"
+        case events.LoopRun():
+            return "the loop"
+        case events.Choice():
+            return "the chooser"
         case events.CommandRun():
             return f"the command {_quoted(work.command)}"
         case events.HookRun():
@@ -104,6 +109,8 @@ def _input(work: events.Work) -> str:
     match work:
         case events.ToolRun():
             return f": {_plain(preview(work.arguments, TEXT_SHOWN))}, call {work.call_id}"
+        case events.Choice() if work.name:
+            return f": {_quoted(work.name)}"
         case events.HookRun():
             return f": generation {work.event.generation}"
         case events.Sending():
@@ -119,6 +126,10 @@ def _ending(work: events.Work) -> str:
         return f"raises {_plain(preview(repr(work.result), TEXT_SHOWN))}"
     if isinstance(work.result, ModelReply):
         return f"returns {_content(Message('assistant', work.result.content))}"
+    if isinstance(work.result, Message):
+        return f"returns {_content(work.result)}"
+    if isinstance(work.result, ResolvedAgent):
+        return f"returns the agent {_quoted(work.result.name)}"
     return "ends" if work.result is None else f"returns {_plain(preview(repr(work.result), TEXT_SHOWN))}"
 
 
@@ -165,14 +176,6 @@ def _quoted(text: str) -> str:
 
 def _plain(text: str) -> str:
     return text if text.isprintable() else repr(text)
-
-
-def raise_swallowed_assertion(timeline: Timeline) -> None:
-    """The runtime survives whatever a tool, a hook or a model raises. A test should not."""
-    for work in timeline.of(Work):
-        if work.outcome == "raised" and isinstance(work.result, AssertionError):
-            work.result.add_note(f"This was raised in {name_of(work)}, at {work.at:.3f} s.")
-            raise work.result
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.contracts.tool import Commands
 from turnkeep.actors.effects.feed import Feed
 from turnkeep.actors.harness.events import Stored
+from turnkeep.actors.harness.process import Process
 from turnkeep.actors.harness.store import StoreFaults
 from turnkeep.actors.harness.timeline import Timeline
 from turnkeep.actors.kernel.topology import Timing
@@ -26,6 +27,8 @@ class CrashPoints:
     down_for: float = 0.0
     passed: list[str] = Factory(list)
     timelines: list[Timeline] = Factory(list)
+    victim: Process | None = None
+    """The one that has crashed at the chosen point."""
 
     def strikes(self, label: str) -> bool:
         self.passed.append(label)
@@ -47,7 +50,6 @@ class World:
     timeline: Timeline
     max_model_calls: int
     points: CrashPoints | None
-    on_swept: Callable[[], None]
     on_stored: Callable[[Stored], None]
     marks: dict[str, dict[str, str]] = Factory(lambda: defaultdict(dict))
     """By session: every mark that was ever committed, to read stubs and parts without the store."""

@@ -7,6 +7,8 @@ from turnkeep.actors.contracts.entries import JobEnded
 from turnkeep.actors.contracts.messages import Message
 from turnkeep.actors.harness.checks.evidence import Evidence
 from turnkeep.actors.harness.events import CommandRun, Stored, ToolRun
+from turnkeep.actors.harness.timeline import name_of
+from turnkeep.actors.session.waits import Complete
 
 
 def one_writer(seen: Evidence) -> Iterator[str]:
@@ -42,21 +44,27 @@ def _end_of_owner(command: CommandRun, seen: Evidence) -> Stored | None:
 
 def no_repeated_side_effect(seen: Evidence) -> Iterator[str]:
     unsafe = [work for work in seen.of(ToolRun) if not work.repeatable]
-    for (tool, call_id), times in Counter((work.tool, work.call_id) for work in unsafe).items():
+    for (name, call_id), times in Counter((name_of(work), work.call_id) for work in unsafe).items():
         if times > 1:
-            yield f"the tool {tool} is not repeatable, and ran {times} times for call {call_id}"
+            yield f"{name} is not repeatable, and ran {times} times for call {call_id}"
 
-    for (command, _), times in Counter((work.command, work.id) for work in seen.of(CommandRun)).items():
-        if times > 1:
+    may_repeat = {work.call_id for work in seen.of(ToolRun) if work.is_step and work.repeatable}
+    for (command, id), times in Counter((work.command, work.id) for work in seen.of(CommandRun)).items():
+        if times > 1 and id not in may_repeat:
             yield f"the command {command!r} was started {times} times for one call"
 
     yield from _stored_first(seen)
+    yield from _steps_end_once(seen)
     yield from _unknown_outcome_is_reported(unsafe, seen)
 
 
 def _stored_first(seen: Evidence) -> Iterator[str]:
     """A call that runs before it is stored is lost in a crash, and the model makes it again."""
     for work in seen.of(ToolRun):
+        question = seen.put_off.get(work.call_id)
+        if work.is_step or (question and question.stored.number < work.number):
+            continue
+
         latest = seen.run_at(work)
         asked = (
             m for m, stored in seen.said if stored.number < work.number and latest and m.run == latest.run
@@ -65,8 +73,29 @@ def _stored_first(seen: Evidence) -> Iterator[str]:
             yield f"the tool {work.tool} ran before its call was stored"
 
 
+def _steps_end_once(seen: Evidence) -> Iterator[str]:
+    """A step's start is no entry. But one that was stored gets a result, and replay goes by that."""
+    results = {m.call_id: stored for m, stored in reversed(seen.said) if m.label == "step"}
+    for work in seen.of(ToolRun):
+        result = results.get(work.call_id)
+        if work.is_step and result and result.number < work.number:
+            yield f"{name_of(work)} ran after its result was stored"
+        elif work.is_step and not result and not work.repeatable:
+            yield f"{name_of(work)} ran, and history has no result of it"
+
+
 def _unknown_outcome_is_reported(unsafe: list[ToolRun], seen: Evidence) -> Iterator[str]:
-    cut_short = Counter(work.tool for work in unsafe if work.outcome == "cancelled")
+    # A call that has been completed from outside has a known outcome.
+    completed = {request.id for request in seen.requests(Complete)}
+    unknown = [work for work in unsafe if work.outcome == "cancelled" and work.call_id not in completed]
+    for work in unknown:
+        if work.call_id in seen.put_off and not any(
+            m.label == "job" and work.call_id in m.text and "outcome is unknown" in m.text
+            for m, _ in seen.said
+        ):
+            yield f"a call of {work.tool} was cut short, and its job does not say so"
+
+    cut_short = Counter(work.tool for work in unknown if work.call_id not in seen.put_off)
     told = Counter(m.tool for m, _ in seen.said if m.role == "tool" and "outcome unknown" in m.text.lower())
     for tool in cut_short - told:
         yield f'a call of {tool} was cut short, and the model does not read "outcome unknown"'

@@ -10,13 +10,14 @@ from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.entries import Noted, Queued
 from turnkeep.actors.contracts.messages import Entry, Message
 from turnkeep.actors.contracts.secrets import Secrets
-from turnkeep.actors.harness.events import Claimed, Event, Requested, Stored, ToolRun
+from turnkeep.actors.harness.events import Choice, Claimed, Event, LoopRun, Requested, Stored, ToolRun
 from turnkeep.actors.harness.timeline import AnyEvent
 from turnkeep.actors.session.history_edits import Append
 from turnkeep.actors.session.intake import Send
 from turnkeep.storage.contract import Row
 
 AnyEntry = TypeVar("AnyEntry", bound=Entry)
+AnyRequest = TypeVar("AnyRequest")
 
 
 class Said(NamedTuple):
@@ -77,8 +78,26 @@ class Evidence:
     def noted(self, event: str) -> list[Noted]:
         return [entry for entry in self.entries_of(Noted) if entry.event == event]
 
+    def requests(self, kind: type[AnyRequest]) -> list[AnyRequest]:
+        """One that was sent again under its id counts once."""
+        by_id = {e.keyed.id: e.keyed.request for e in self.of(Requested) if isinstance(e.keyed.request, kind)}
+        return list(by_id.values())
+
+    @cached_property
+    def put_off(self) -> dict[str, Said]:
+        """By id, the calls that run as jobs once they are approved. The message is the question."""
+        started = {note.text.partition(":")[0] for note in self.noted("job_started")}
+        questions = (said for said in self.said if said.message.label == "approval")
+        return {said.message.call_id: said for said in questions if f"call {said.message.call_id}" in started}
+
+    @cached_property
+    def loop_runs(self) -> set[str]:
+        return {life.run for life in self.of(LoopRun)}
+
     def run_of_call(self, call_id: str) -> Message | None:
-        """The last message of any run that was stored before a tool call first started."""
+        """The last message of any run that was stored before a tool call was put off, or first started."""
+        if asked := self.put_off.get(call_id):
+            return next(m for m, _ in reversed(self._of_runs) if m.seq < asked.message.seq)
         return next((self.run_at(work) for work in self.of(ToolRun) if work.call_id == call_id), None)
 
     def is_imported(self, message: Message) -> bool:
@@ -89,8 +108,24 @@ class Evidence:
         claims = self.of(Claimed)
         return claims[max(bisect_left(claims, event.number, key=_number) - 1, 0)]
 
-    def agent_at(self, event: Event) -> ResolvedAgent:
-        return self.claim_at(event).agent
+    def agents_of(self, stored: Stored) -> list[ResolvedAgent]:
+        """Those under which a commit may have been decided. A choice can end while one is on its way."""
+        claim, commits = self.claim_at(stored), self.of(Stored)
+        index = bisect_left(commits, stored.number, key=_number)
+        previous = commits[index - 1].number if index else 0
+
+        agents = [claim.agent]
+        choices = [each for each in self.of(Choice) if claim.number < each.number < stored.number]
+        for choice in choices:
+            ended = choice.ended.number if choice.ended else stored.number
+            if ended < stored.number and isinstance(choice.result, ResolvedAgent):
+                is_settled = ended < previous or choice is choices[0]
+                agents = [choice.result] if is_settled else [*agents, choice.result]
+        return agents
+
+    def agents_since(self, stored: Stored) -> list[ResolvedAgent]:
+        later = [each for each in self.of(Stored) if each.number >= stored.number]
+        return [agent for each in later for agent in self.agents_of(each)]
 
     def claims_between(self, first: Event, last: Event | None = None) -> int:
         claims = self.of(Claimed)

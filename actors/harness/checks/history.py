@@ -7,7 +7,7 @@ from turnkeep.actors.contracts.entries import Compacted, Opened
 from turnkeep.actors.contracts.hooks import ResetEvent
 from turnkeep.actors.contracts.messages import Message
 from turnkeep.actors.harness.checks.evidence import Evidence
-from turnkeep.actors.harness.events import Claimed, HookRun, ModelCall, Requested, Stored
+from turnkeep.actors.harness.events import HookRun, ModelCall, Requested, Stored
 from turnkeep.actors.session.history_edits import Append
 
 
@@ -29,7 +29,9 @@ def history_only_grows(seen: Evidence) -> Iterator[str]:
 def _erased_by_right(seen: Evidence) -> Iterator[str]:
     for stored in seen.of(Stored):
         if stored.commit.erase_through:
-            retention = seen.agent_at(stored).settings.retention
+            # What has expired is erased later, perhaps under another agent.
+            agents = [a for e in seen.of(Stored) if e.number <= stored.number for a in seen.agents_of(e)]
+            retention = min(filter(None, (agent.settings.retention for agent in agents)), default=None)
             later = [
                 entry
                 for entry, other in seen.entries
@@ -87,7 +89,11 @@ def resets_run_their_hooks(seen: Evidence) -> Iterator[str]:
             yield from _got_its_generation(work, opened, seen)
 
     for generation, (_, stored) in resets.items():
-        for hook in seen.agent_at(stored).hooks_for("before_reset"):
+        agents = seen.agents_of(stored)
+        for hook in agents[0].hooks_for("before_reset"):
+            if any(hook.name not in [other.name for other in agent.hooks] for agent in agents):
+                continue
+
             tries = [
                 work for work in runs if (work.hook.name, work.event.generation) == (hook.name, generation)
             ]
@@ -114,7 +120,7 @@ def _gave_up(name: str, tries: list[HookRun], reset: Stored, seen: Evidence) -> 
     if not any(name in note.text and "not be tried again" in note.text for note in seen.noted("hook_failed")):
         return False
 
-    later = [claim.agent for claim in seen.of(Claimed) if claim.number > reset.number]
-    unloaded = any(name not in [hook.name for hook in agent.hooks] for agent in later)
-    attempts = min(agent.settings.hook_attempts for agent in (seen.agent_at(reset), *later))
-    return unloaded or len(tries) + len(later) >= attempts
+    agents = seen.agents_since(reset)
+    unloaded = any(name not in [hook.name for hook in agent.hooks] for agent in agents)
+    attempts = min(agent.settings.hook_attempts for agent in agents)
+    return unloaded or len(tries) + seen.claims_between(reset) >= attempts

@@ -20,6 +20,7 @@ def replies_arrive(seen: Evidence) -> Iterator[str]:
             by_content[said.message.settles, text].append(said)
 
     attempts: dict[tuple[Address, int], list[Sending]] = defaultdict(list)
+    seqs: dict[tuple[Address, str], int] = {}
     newest: dict[Address, int] = {}
     for sending in seen.of(Sending):
         reply, address = sending.reply, _address(sending.reply.route)
@@ -28,7 +29,9 @@ def replies_arrive(seen: Evidence) -> Iterator[str]:
             yield f"{reply.text[:60]!r} was sent before it was stored"
             continue
 
-        seq = stored[-1].seq
+        # A loop may say the same twice. Each delivery that is new then stands for the next of those.
+        is_free = (m for m in stored if (address, m.seq) not in attempts and address in _owed_to(m, seen))
+        seq = seqs.setdefault((address, reply.id), next(is_free, stored[-1]).seq)
         if seq < newest.get(address, 0):
             yield f"#{seq} was sent after #{newest[address]}"
         yield from _repeat_is_right(sending, attempts[address, seq], seq, seen)
@@ -96,7 +99,8 @@ def _owed_to(message: Message, seen: Evidence) -> set[Address]:
     """Where the senders of the turns that a message settles wait. A resend's other route does not count."""
     addresses = set()
     turns = message.settles if message.content else ()
-    if message.calls and message.text.strip():
+    is_interim = message.role == "assistant" and not message.settles and not message.hidden
+    if (is_interim and message.run and message.text.strip()) or message.label == "question":
         turns = (message.turn,)
     for turn in turns:
         routes = {send.route and _address(send.route) for send in seen.sends.get(turn, ())}

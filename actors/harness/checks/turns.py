@@ -4,15 +4,18 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from turnkeep.actors.contracts.control_flow import HandOff
+from turnkeep.actors.contracts.json_values import to_json
 from turnkeep.actors.contracts.limits import IDS_REMEMBERED
-from turnkeep.actors.contracts.messages import Message
+from turnkeep.actors.contracts.messages import Message, Text
 from turnkeep.actors.contracts.model import ModelReply
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.harness.checks.evidence import Evidence, opens_turn
-from turnkeep.actors.harness.events import Answered, Claimed, ModelCall
+from turnkeep.actors.harness.events import Answered, LoopRun, ModelCall
 from turnkeep.actors.session.aborts import Abort
 from turnkeep.actors.session.intake import Send
 from turnkeep.actors.session.jobs import Dismiss
+from turnkeep.actors.session.takeover import ReplyAsAgent
 
 NAMED_BY = 20
 """A notice names a message by at least so many of its first characters."""
@@ -112,17 +115,48 @@ def _replies_are_their_own(seen: Evidence) -> Iterator[str]:
         if latest and call.request.purpose == "reply" and isinstance(call.result, ModelReply):
             unused[latest.run].append(Message("assistant", call.result.content))
 
-    # A run of a user's own loop calls its models out of sight.
-    has_loops = any(claim.agent.loop or claim.agent.choose for claim in seen.of(Claimed))
-    asked = set(unused) if has_loops else {message.run for message, _ in seen.said}
+    for run, words in _words_of_loops(seen).items():
+        unused[run] += words
+    by_people = Counter((seen.secrets.scrub(each.text), each.by) for each in seen.requests(ReplyAsAgent))
 
     for message, _ in seen.said:
-        if message.role == "assistant" and message.label != "person" and message.run in asked:
+        if message.label == "person":
+            by_people[message.text, message.sender] -= 1
+            if by_people[message.text, message.sender] < 0:
+                yield f"#{message.seq} is not an answer that a person gave"
+        elif message.role == "assistant":
             given = next((reply for reply in unused[message.run] if _is_copy(message, reply, seen)), None)
             if given is None:
                 yield f"#{message.seq} is not an answer that the model gave to turn {message.turn}"
             else:
                 unused[message.run].remove(given)
+
+
+def _words_of_loops(seen: Evidence) -> dict[str, list[Message]]:
+    """By run. A replay says again what an earlier life has said, which adds nothing."""
+    found: dict[str, list[Message]] = defaultdict(list)
+    earlier: dict[str, list[Message]] = defaultdict(list)
+    for life in seen.of(LoopRun):
+        replayed = list(earlier[life.run])
+        for message in (*life.said, *_reply_of(life)):
+            if message in replayed:
+                replayed.remove(message)
+            elif isinstance(message, Message) and message.role == "assistant":
+                found[life.run].append(message)
+                earlier[life.run].append(message)
+        if isinstance(life.result, HandOff):
+            earlier[life.run] = []
+    return found
+
+
+def _reply_of(life: LoopRun) -> list[Message]:
+    result = life.result
+    if life.outcome != "returned" or isinstance(result, HandOff):
+        return []
+    if isinstance(result, Message):
+        return [result]
+    text = (result or "") if isinstance(result, str | None) else to_json(result)
+    return [Message("assistant", (Text(text),))]
 
 
 def _is_copy(stored: Message, reply: Message, seen: Evidence) -> bool:
@@ -131,4 +165,6 @@ def _is_copy(stored: Message, reply: Message, seen: Evidence) -> bool:
     lines = seen.secrets.scrub(reply.text).splitlines()
     if any(re.search(r"no\W?_?reply", line, re.IGNORECASE) for line in lines):
         return stored.text.split("\n")[0] in "\n".join(lines)
+    if not reply.text.strip():
+        return not stored.text.strip()
     return not stored.content or stored.text.startswith(seen.secrets.scrub(reply.text))

@@ -140,7 +140,7 @@ async def test_a_function_decides_for_each_call_and_one_that_fails_blocks_it(har
     ]
 
 
-@pytest.mark.harness(tools=[refund], policy={"refund": "ask-later"}, check=False)
+@pytest.mark.harness(tools=[refund], policy={"refund": "ask-later"})
 @pytest.mark.parametrize(
     ("decision", "ending"), [("allow-once", "Refunded 9."), ("deny", "not run."), (None, "not run.")]
 )
