@@ -58,6 +58,7 @@ class Row:
     """One entry of a session's log.
 
     A row of kind `message` is searchable by the `text` of each object in its body's `content` list.
+    The built-in stores also search a tool call's `arguments`.
     """
 
     seq: int

@@ -28,6 +28,8 @@ class Listing:
 
     limit: int
     prefix: str = ""
+    part: str = ""
+    """Keeps the keys that hold this text, with ASCII letters in either case."""
     topics: Topic = NO_TOPICS
     """Keeps the sessions that have any of these. With none, all are kept."""
     recent: bool = False
@@ -39,6 +41,8 @@ class Listing:
     def admits(self, key: str, at: float, topics: Topic) -> bool:
         if not key.startswith(self.prefix) or (self.topics and not self.topics & topics):
             return False
+        if encode(self.part).lower() not in encode(key).lower():
+            return False
         if self.after is None:
             return True
         return (at, key) < (self.after_at, self.after) if self.recent else key > self.after
@@ -49,13 +53,16 @@ class Listing:
         return heapq.nsmallest(self.limit, admitted, key=lambda each: each.key)
 
 
-def as_query(listing: Listing, *, walk_keys: bool) -> tuple[str, dict[str, Any]]:
+def as_query(listing: Listing, *, walk_keys: bool, holds_part: str) -> tuple[str, dict[str, Any]]:
     """SQL for both databases, with `{schema}` and each `{value}` left to fill in, and the values.
 
     `walk_keys` starts from the index of keys, which is the shorter way if few have the prefix.
+    `holds_part` is the database's test that `key`, in lower case, holds the bytes `{part}`.
     """
     order = first_order = "at DESC, key DESC" if listing.recent else "key"
     scope = "key >= {start} AND key < {end}"
+    if listing.part:
+        scope += f" AND {holds_part}"
     if listing.recent:
         scope += " AND (at, key) < ({after_at}, {after})"
 
@@ -82,6 +89,7 @@ def as_query(listing: Listing, *, walk_keys: bool) -> tuple[str, dict[str, Any]]
     return query, {
         "start": start,
         "end": end,
+        "part": encode(listing.part).lower(),
         "after": encode(listing.after or ""),
         "after_at": math.inf if listing.after is None else listing.after_at,
         "limit": max(listing.limit, 0),

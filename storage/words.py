@@ -19,6 +19,7 @@ MAX_QUERY_CHARACTERS = 10_000
 
 # A longer word counts as several, which keeps each term within what a database can index.
 _ASCII_WORD = re.compile(r"[a-z0-9]{1,64}")
+_ESCAPES = re.compile(r'(?:\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})+')
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul, where a space does not end each word.
 _UNSPACED = (
@@ -53,11 +54,20 @@ def query_terms(words: str) -> set[str]:
 def _text_of(body: str) -> str:
     try:
         blocks = json.loads(body)["content"]
-        texts = [block.get("text") for block in blocks if isinstance(block, dict)]
+        texts = [
+            block.get("text") or _unescaped(block.get("arguments")) for block in blocks if isinstance(block, dict)
+        ]
     except (ValueError, LookupError, TypeError, RecursionError):
         return ""
 
     return " ".join(text for text in texts if isinstance(text, str))
+
+
+def _unescaped(arguments: object) -> object:
+    """A tool call's JSON, which may not parse. An escape must not join the word that follows it."""
+    if not isinstance(arguments, str):
+        return None
+    return _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), arguments)
 
 
 def _terms(text: str) -> set[str]:

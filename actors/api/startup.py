@@ -74,6 +74,7 @@ async def start_core(
     )
     topology = topology_of(store, timing, commands.renew, lambda: services.model_slots.has_room(urgent=False))
     services.feed.tell = topology.exchange(services.feed.hear)
+    services.health.tell = topology.exchange(services.health.hear)
     host = Host[State](
         store=store,
         topology=topology,

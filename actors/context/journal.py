@@ -38,6 +38,8 @@ REST_SECONDS = 0.001
 class Journal:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self.damaged: set[str] = set()
+        """Keys whose states could not be read at the last try. Only reading finds damage."""
 
     async def state(self, key: str) -> State:
         """The last committed one. If that is damaged, it is what the log tells, with `damage` set."""
@@ -48,11 +50,14 @@ class Journal:
         while True:
             try:
                 names = part_names(text)
-                return decode_state(text, await self._store.marks(key, names) if names else {})
+                state = decode_state(text, await self._store.marks(key, names) if names else {})
+                self.damaged.discard(key)
+                return state
             except Unreadable as error:
                 # A commit may have replaced a part since the text was read.
                 snapshot = await self._store.snapshot(key)
                 if snapshot is None or snapshot.state == text:
+                    self.damaged.add(key)
                     return await salvage(self._store, key, str(error))
                 text = snapshot.state
 

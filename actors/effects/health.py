@@ -1,12 +1,13 @@
 """A model that keeps failing rests, for all of a gateway's sessions, while its fallback serves."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import trio
 from attrs import define
 
 from turnkeep.actors.contracts.model import Model, ModelError
 from turnkeep.actors.kernel.logs import log
+from turnkeep.actors.kernel.topology import News
 
 FIRST_REST = 60.0
 LONGEST_REST = 900.0
@@ -27,6 +28,9 @@ class Health:
     def __init__(self) -> None:
         # By identity: a user's model may not be hashable, and two of one name may have different keys.
         self._records: dict[int, _Record] = {}
+        self.tell: Callable[[News], None] | None = None
+        """Set if there are other gateways. They only show a rest, since their keys and networks may differ."""
+        self._elsewhere: dict[str, float] = {}
 
     def choose(self, models: Sequence[Model], first: int) -> int:
         """The first model from there on that does not rest, or the last. After a rest, one call probes."""
@@ -44,6 +48,7 @@ class Health:
         record = self._records.pop(id(model), None)
         if record and record.rest:
             log.warning("The model %s answers again.", model.name)
+            self._announce(model, 0.0)
 
     def failed(self, model: Model, error: ModelError, *, probe: bool, patience: int) -> bool:
         """Count a failure of a model that has a fallback, and return whether it now rests."""
@@ -62,6 +67,7 @@ class Health:
             record.rest = min(max(FIRST_REST, 2 * record.rest, asked_for), LONGEST_REST)
             record.until = trio.current_time() + record.rest
             log.warning("The model %s keeps failing, and rests for %d s.", model.name, record.rest)
+            self._announce(model, record.rest)
         return record.rest > 0
 
     def rest_left(self, model: Model) -> float:
@@ -71,3 +77,16 @@ class Health:
     def resting(self) -> list[str]:
         """The names of those that have not answered since their rest began."""
         return [record.model.name for record in self._records.values() if record.rest]
+
+    def resting_anywhere(self) -> list[str]:
+        elsewhere = [name for name, until in self._elsewhere.items() if until > trio.current_time()]
+        return sorted({*self.resting(), *elsewhere})
+
+    def hear(self, news: News) -> None:
+        match news:
+            case ["resting", str(name), int(seconds) | float(seconds)]:
+                self._elsewhere[name] = trio.current_time() + seconds
+
+    def _announce(self, model: Model, seconds: float) -> None:
+        if self.tell:
+            self.tell(["resting", model.name, seconds])

@@ -7,10 +7,11 @@ from attrs import define, evolve, frozen
 
 from turnkeep.actors.contracts import limits
 from turnkeep.actors.contracts.messages import Message
+from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.replies import Route
-from turnkeep.actors.kernel.behaviour import AtStop
+from turnkeep.actors.kernel.behaviour import AtStop, Request
 from turnkeep.actors.session.draft import Draft, LogState, replaced, shifted, without
-from turnkeep.actors.session.subject import Interruption, Subject
+from turnkeep.actors.session.subject import Done, Interruption, Subject
 
 
 @frozen
@@ -37,6 +38,10 @@ class Undeliverable:
     route: Route
     at: float
     reason: str
+    files: tuple[int, ...] = ()
+    progress: str = ""
+    with_earlier: bool = False
+    """These three are the delivery's, for when it is tried again."""
 
 
 @define(slots=False, kw_only=True)
@@ -59,6 +64,20 @@ class DeliveryEnded:
     outcome: Literal["sent", "delayed", "unknown", "refused"]
     problem: str = ""
     retry_after: float | None = None
+
+
+@frozen
+class RetryReply(Request[Done]):
+    tag = "retry_reply"
+
+    seq: int
+
+
+@frozen
+class DismissReply(Request[Done]):
+    tag = "dismiss_reply"
+
+    seq: int
 
 
 def send(
@@ -111,6 +130,38 @@ def ended(draft: Draft[OutboxState], report: DeliveryEnded) -> None:
         _change(draft, delivery, waiting)
 
 
+def retry(draft: Draft[OutboxState], request: RetryReply) -> Done:
+    """One that was given up goes behind those that wait, and has the whole patience again."""
+    delayed, lost = _take_stuck(draft, request.seq)
+    for delivery in delayed:
+        _change(draft, delivery, evolve(delivery, retry_at=0.0, failures=0))
+    draft.state.outbox += tuple(
+        Delivery(
+            each.seq, each.route, draft.now, each.files, progress=each.progress, with_earlier=each.with_earlier
+        )
+        for each in lost
+    )
+    return {}
+
+
+def dismiss(draft: Draft[OutboxState], request: DismissReply) -> Done:
+    delayed, _ = _take_stuck(draft, request.seq)
+    for delivery in delayed:
+        _drop(draft, delivery, f"it was dismissed ({delivery.problem})")
+    return {}
+
+
+def _take_stuck(draft: Draft[OutboxState], seq: int) -> tuple[list[Delivery], list[Undeliverable]]:
+    """A message's failing deliveries, and those that were given up, which leave the state."""
+    delayed = [delivery for delivery in draft.state.outbox if delivery.seq == seq and delivery.problem]
+    lost = [each for each in draft.state.undeliverable if each.seq == seq]
+    if not delayed and not lost:
+        raise Refused(f"Message {seq} is not a stuck reply. It may have been delivered.", "not_found")
+
+    draft.state.undeliverable = tuple(each for each in draft.state.undeliverable if each.seq != seq)
+    return delayed, lost
+
+
 def interrupt(draft: Draft[OutboxState], interruption: Interruption) -> None:
     """A send that was in flight may have arrived."""
     draft.state.outbox = tuple(
@@ -120,9 +171,15 @@ def interrupt(draft: Draft[OutboxState], interruption: Interruption) -> None:
 
 
 def _give_up(draft: Draft[OutboxState], delivery: Delivery, reason: str) -> None:
-    draft.state.outbox = without(draft.state.outbox, delivery)
-    record = Undeliverable(delivery.seq, delivery.route, draft.now, reason)
+    _drop(draft, delivery, reason)
+    record = Undeliverable(
+        delivery.seq, delivery.route, draft.now, reason, delivery.files, delivery.progress, delivery.with_earlier
+    )
     draft.state.undeliverable = (*draft.state.undeliverable, record)[-limits.UNDELIVERABLE_SHOWN :]
+
+
+def _drop(draft: Draft[OutboxState], delivery: Delivery, reason: str) -> None:
+    draft.state.outbox = without(draft.state.outbox, delivery)
     draft.note("undeliverable", f"Message {delivery.seq} cannot reach {delivery.route.channel}: {reason}")
 
 
@@ -140,7 +197,7 @@ def shift(state: OutboxState, seconds: float) -> None:
 
 
 SUBJECT = Subject(
-    rules={PartDelivered: part_delivered, DeliveryEnded: ended},
+    rules={PartDelivered: part_delivered, DeliveryEnded: ended, RetryReply: retry, DismissReply: dismiss},
     start=start,
     shift=shift,
     timers=lambda draft: [

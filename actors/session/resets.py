@@ -40,6 +40,14 @@ class Reset(Request[Opening]):
     tag = "reset"
 
     reason: ResetReason
+    seen: int | None = None
+    """The last entry that the asker knows of. With a later one, the reset is refused."""
+
+
+def reset_on_request(draft: Draft[ResetsState], request: Reset) -> Opening:
+    if request.seen is not None and draft.state.seq > request.seen:
+        raise Refused("The session has moved on since you saw it, so it was not reset. Look, and try again.")
+    return reset(draft, request.reason)
 
 
 def reset(draft: Draft[ResetsState], reason: ResetReason, command: OpenTurn | None = None) -> Opening:
@@ -155,7 +163,7 @@ def _next_time_of_day(after: float, time_of_day: str, timezone: str | None) -> f
 
 
 SUBJECT = Subject(
-    rules={Reset: lambda draft, request: reset(draft, request.reason)},
+    rules={Reset: reset_on_request},
     fire=rotate,
     start=delete_children,
     timers=lambda draft: [next_rotation(draft)[0]],

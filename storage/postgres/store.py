@@ -187,7 +187,8 @@ class PostgresStore:
         is_narrow = bool(listing.recent and listing.prefix) and not await self._general.fetch(
             has_many, *key_range(listing.prefix), MAX_SORTED_SESSIONS
         )
-        template, values = as_query(listing, walk_keys=is_narrow)
+        holds_part = """position({part} IN decode(lower(encode(key, 'escape') COLLATE "C"), 'escape')) > 0"""
+        template, values = as_query(listing, walk_keys=is_narrow, holds_part=holds_part)
         query = template.format(schema="turnkeep.", **{name: f"%({name})s" for name in values})
         found = await self._general.run(lambda connection: connection.execute(query, values).fetchall())
         return [Listed(decode(key), state, at) for key, state, at in found]

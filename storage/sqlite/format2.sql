@@ -17,3 +17,8 @@ END;
 CREATE TRIGGER large_mark_replaced AFTER UPDATE OF value ON marks WHEN old.value = '' BEGIN
     DELETE FROM large_marks WHERE session = old.session AND name = old.name;
 END;
+
+-- Tool calls' arguments are now terms too. Erasing must name exactly the terms that were indexed, so the index
+-- is built again, between commits. Until then a search reads through what it lacks.
+INSERT INTO search (search) VALUES ('delete-all');
+INSERT OR REPLACE INTO unindexed SELECT id, id << 32 FROM sessions;

@@ -217,12 +217,23 @@ class SessionsSearch(Method[results.Hits]):
 
 
 @frozen(kw_only=True)
+class SessionsFind(Method[results.Sessions]):
+    """The sessions whose keys hold a text, the last active first. ASCII letters match in either case."""
+
+    method = "sessions.find"
+    text: str
+    limit: int = 20
+
+
+@frozen(kw_only=True)
 class SessionsReset(Change[results.Generation]):
     """Start a new generation. The old one stays readable."""
 
     method = "sessions.reset"
     key: str
     reason: Literal["new", "reset"] = "reset"
+    seen: int | None = None
+    """A cursor. If the session has a later entry, it is not reset."""
 
 
 @frozen(kw_only=True)
@@ -424,3 +435,37 @@ class SchedulesRemove(Change[results.Done]):
     method = "schedules.remove"
     key: str
     id: str
+
+
+@frozen(kw_only=True)
+class RepliesRetry(Change[results.Done]):
+    """Try now to deliver a reply that is delayed or undeliverable."""
+
+    method = "replies.retry"
+    key: str
+    seq: int
+
+
+@frozen(kw_only=True)
+class RepliesDismiss(Change[results.Done]):
+    """Give up a reply that is delayed or undeliverable, and stop listing it. It stays in history."""
+
+    method = "replies.dismiss"
+    key: str
+    seq: int
+
+
+@frozen(kw_only=True)
+class OverviewAttention(Method[results.Attention]):
+    """What needs a person now, in all sessions."""
+
+    method = "overview.attention"
+    limit: int = 50
+
+
+@frozen(kw_only=True)
+class OverviewTraffic(Method[results.Traffic]):
+    """Turns, failures, latency and tokens over time, counted from the store."""
+
+    method = "overview.traffic"
+    period: Literal["hour", "day"] = "hour"

@@ -177,6 +177,21 @@ class Job:
     """The start of that turn's text."""
     child: str = ""
     """A subagent's session key."""
+    exit_code: int | None = None
+    """Of a command that failed. Only `jobs.list` gives it."""
+
+
+@frozen(kw_only=True)
+class Call:
+    """A tool call that is running."""
+
+    id: str
+    """As in `tool.output` events."""
+    tool: str
+    arguments: str
+    """The start of its JSON."""
+    output: str = ""
+    """The end of its output, as last stored."""
 
 
 @frozen(kw_only=True)
@@ -221,6 +236,8 @@ class SessionRow:
     paused: bool = False
     """A person has taken over."""
     pending_waits: int = 0
+    is_delayed: bool = False
+    """The delivery of a reply keeps failing."""
 
 
 @frozen(kw_only=True)
@@ -245,3 +262,17 @@ class Span:
     seq: int = 0
     """The entry that records it."""
     usage: Usage | None = None
+
+
+@frozen(kw_only=True)
+class Figures:
+    """Of the turns that settled, and the model calls that ended, in a stretch of time."""
+
+    start: float
+    turns: int
+    failures: int
+    """Turns that failed or timed out."""
+    tokens: int
+    median: float | None = None
+    """Seconds from a message to its reply, to within 3%."""
+    p95: float | None = None

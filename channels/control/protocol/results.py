@@ -133,6 +133,11 @@ class SessionStatus(records.SessionRow):
     undeliverable: list[records.Undeliverable]
     outbox_problem: str
     pending_hooks: int
+    delayed: list[records.Undeliverable] = Factory(list)
+    """Replies whose delivery has failed, and is still being tried."""
+    calls: list[records.Call] = Factory(list)
+    erased_generations: int = 0
+    """This many of the first generations can no longer be read."""
 
 
 @frozen(kw_only=True)
@@ -217,3 +222,20 @@ class Timeline:
     """Left out while the turn is open."""
     truncated: bool = False
     """The turn is so long that its start is left out."""
+
+
+@frozen(kw_only=True)
+class Attention:
+    sessions: list[SessionStatus]
+    """Those that are damaged or paused, or have an approval, a wait or a stuck reply. The latest first."""
+    has_more: bool
+    resting_models: list[str]
+
+
+@frozen(kw_only=True)
+class Traffic:
+    steps: list[records.Figures]
+    """Oldest first: 60 minutes, or 48 half hours."""
+    total: records.Figures
+    is_partial: bool
+    """Some sessions have not been read yet. Each request reads more."""

@@ -12,7 +12,7 @@ from turnkeep.channels.control.protocol.frames import Failure, RequestId
 from turnkeep.channels.control.protocol.methods import METHODS, Connect, Method
 from turnkeep.channels.control.protocol.wire import Json, from_json
 from turnkeep.channels.control.server import access
-from turnkeep.channels.control.server.handlers import chat, history, sessions, work
+from turnkeep.channels.control.server.handlers import chat, history, overview, sessions, work
 from turnkeep.channels.control.server.peer import Peer
 from turnkeep.channels.request_order import RequestOrder
 from turnkeep.storage.contract import StoreUnavailable
@@ -63,6 +63,11 @@ HANDLERS: dict[type[methods.Method[Any]], tuple[Handler, Pace]] = {
     methods.SchedulesAdd: (work.add_schedule, "ordered"),
     methods.SchedulesList: (work.list_schedules, "read"),
     methods.SchedulesRemove: (work.remove_schedule, "ordered"),
+    methods.RepliesRetry: (work.retry_reply, "ordered"),
+    methods.RepliesDismiss: (work.dismiss_reply, "ordered"),
+    methods.SessionsFind: (overview.find, "read"),
+    methods.OverviewAttention: (overview.attention, "read"),
+    methods.OverviewTraffic: (overview.traffic, "read"),
 }
 
 

@@ -15,6 +15,7 @@ from turnkeep.actors.session.status import SessionStatus
 from turnkeep.channels.control.server import access
 from turnkeep.channels.control.server.outlet import Outlet
 from turnkeep.channels.control.server.subscriptions import Subscriptions
+from turnkeep.channels.control.server.traffic import Traffic
 from turnkeep.channels.control.settings import ControlSettings, Token
 from turnkeep.channels.observability.probes import Readiness
 from turnkeep.storage.contract import Topic
@@ -31,6 +32,8 @@ class Shared:
     stopping: trio.Event = Factory(trio.Event)
     resolved: dict[str, str] = Factory(dict)
     """The sessions of the latest approvals that were resolved without a key."""
+    traffic: dict[str, Traffic] = Factory(dict)
+    """By the prefix of a token."""
 
 
 class Peer:
@@ -44,6 +47,7 @@ class Peer:
         self.limits = shared.settings.limits
         self.readiness = shared.readiness
         self.resolved = shared.resolved
+        self.traffic = shared.traffic
         self._runtime = shared.runtime
 
     def reaches(self, key: str) -> bool:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import Literal
 
+from attrs import evolve
+
 from turnkeep.actors.api.core import Core
 from turnkeep.actors.context.journal import PAGE, erased_through
 from turnkeep.actors.contracts.entries import Noted, Queued
@@ -43,9 +45,42 @@ async def read_timeline(core: Core, key: str, turn_id: str) -> Timeline:
             walk.step_back(entry)
         last = after
 
-    spans = sorted([*reversed(walk.spans), *_open_spans(state, turn_id)], key=lambda span: span.started)
+    spans = _each_second_once([*reversed(walk.spans), *_open_spans(state, turn_id)])
+    spans.sort(key=lambda span: span.started)
     status = settlement[1] if settlement else None
     return Timeline(turn_id=turn_id, spans=spans, status=status, truncated=not walk.done and last > floor)
+
+
+def _each_second_once(spans: list[Span]) -> list[Span]:
+    """The log cannot hold the moment of a crash, so all the time since the last thing stored is the crash's.
+
+    A call that the crash cut off gets its result only at the restart. One that was denied never ran.
+    """
+    decisions = {(span.started, span.ended) for span in spans if span.kind == "approval"}
+    spans = [
+        evolve(span, started=span.ended)
+        if span.kind == "tool" and span.ended and (span.started, span.ended) in decisions
+        else span
+        for span in spans
+    ]
+
+    for index, crash in enumerate(spans):
+        if crash.kind != "crash" or (restart := crash.ended) is None:
+            continue
+
+        times = [time for span in spans for time in (span.started, span.ended) if time and time < restart]
+        # Whoever was waiting for a person, or for other turns, lost no time.
+        waited = any(
+            span.kind in ("wait", "approval") and span.started < restart < (span.ended or math.inf)
+            for span in spans
+        )
+        stopped = restart if waited else max(times, default=restart)
+        spans[index] = evolve(crash, started=stopped)
+        for other, span in enumerate(spans):
+            if span.kind == "tool" and span.ended == restart:
+                spans[other] = evolve(span, ended=max(stopped, span.started))
+
+    return spans
 
 
 class _Walk:

@@ -8,11 +8,13 @@ from attrs import AttrsInstance, asdict, evolve, fields
 from turnkeep.actors.contracts import entries
 from turnkeep.actors.contracts.messages import Block, Entry, File, Image, Message, Text, Thinking, ToolCall
 from turnkeep.actors.session.blobs import Stub, size_of
-from turnkeep.actors.session.status import JobInfo, SessionStatus
+from turnkeep.actors.session.state import State
+from turnkeep.actors.session.status import JobInfo, SessionStatus, status_of
 from turnkeep.channels.control.protocol import events, records, results
 
 INLINE_BYTES = 256 * 1024
 MESSAGE_OVERHEAD = 300
+ARGUMENT_CHARACTERS = 500
 
 Record = TypeVar("Record", bound=AttrsInstance)
 
@@ -139,10 +141,12 @@ def row(status: SessionStatus) -> records.SessionRow:
         running_jobs=len(status.jobs),
         pending_approvals=len(status.approvals),
         undeliverable_count=len(status.undeliverable),
+        is_delayed=bool(status.outbox_problem),
     )
 
 
-def session_status(status: SessionStatus) -> results.SessionStatus:
+def session_status(key: str, state: State) -> results.SessionStatus:
+    status = status_of(key, state)
     return results.SessionStatus(
         **asdict(row(status)),
         usage=status.usage,
@@ -156,6 +160,17 @@ def session_status(status: SessionStatus) -> results.SessionStatus:
         ],
         outbox_problem=status.outbox_problem,
         pending_hooks=status.pending_hooks,
+        delayed=[
+            copied(late, records.Undeliverable, channel=late.route.channel, reason=late.problem)
+            for late in state.outbox
+            if late.problem
+        ],
+        calls=[
+            copied(call, records.Call, arguments=call.arguments[:ARGUMENT_CHARACTERS])
+            for call in state.calls
+            if call.ticket
+        ],
+        erased_generations=state.erasure.generation if state.erasure else 0,
     )
 
 
@@ -175,7 +190,7 @@ def schedules(status: SessionStatus) -> list[records.Schedule]:
     return [copied(schedule, records.Schedule, key=status.key) for schedule in status.schedules]
 
 
-def job(key: str, info: JobInfo) -> records.Job:
+def job(key: str, info: JobInfo, exit_code: int | None = None) -> records.Job:
     kind, subkind = ("command", info.kind) if info.kind in ("wait", "call") else (info.kind, "")
     return copied(
         info,
@@ -183,6 +198,7 @@ def job(key: str, info: JobInfo) -> records.Job:
         key=key,
         kind=kind,
         subkind=subkind,
+        exit_code=exit_code,
         turn_id=info.origin.turn,
         request=info.origin.request,
     )

@@ -11,6 +11,7 @@ from turnkeep.actors.api.directory import cursor_of
 from turnkeep.actors.contracts import checks
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.session.draft import derive_id
+from turnkeep.actors.session.resets import Reset
 from turnkeep.actors.session.status import SessionStatus
 from turnkeep.channels.control.protocol import events, methods, records, results
 from turnkeep.channels.control.server import access, views
@@ -65,7 +66,8 @@ async def list_sessions(peer: Peer, request: methods.SessionsList) -> results.Se
 
 
 async def status(peer: Peer, request: methods.SessionsStatus) -> results.SessionStatus:
-    return views.session_status(await peer.session(request.key).status())
+    key = peer.session(request.key).key
+    return views.session_status(key, await peer.core.state(key))
 
 
 async def search(peer: Peer, request: methods.SessionsSearch) -> results.Hits:
@@ -84,8 +86,9 @@ async def search(peer: Peer, request: methods.SessionsSearch) -> results.Hits:
 
 
 async def reset(peer: Peer, request: methods.SessionsReset) -> results.Generation:
-    generation = await peer.session(request.key).reset(request.reason, id=request.idempotency_key)
-    return results.Generation(generation=generation)
+    key = peer.session(request.key).key
+    opened = await peer.core.ask(key, Reset(request.reason, request.seen), request.idempotency_key)
+    return results.Generation(generation=opened["generation"])
 
 
 async def compact(peer: Peer, request: methods.SessionsCompact) -> results.Settled:

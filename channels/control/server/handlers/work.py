@@ -1,6 +1,10 @@
-"""`approvals.*`, `jobs.*` and `schedules.*`."""
+"""`approvals.*`, `jobs.*`, `schedules.*` and `replies.*`."""
+
+import re
 
 from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.session.outbox import DismissReply, RetryReply
+from turnkeep.actors.session.status import JobInfo
 from turnkeep.channels.control.protocol import methods, records, results
 from turnkeep.channels.control.server import access, views
 from turnkeep.channels.control.server.handlers.sessions import DONE
@@ -8,6 +12,7 @@ from turnkeep.channels.control.server.peer import Peer
 from turnkeep.storage.contract import Topic
 
 RESOLVED_REMEMBERED = 1_000
+EXIT_CODE = re.compile(r"^Exit code: (-?\d+)$", re.MULTILINE)
 
 
 async def list_approvals(peer: Peer, request: methods.ApprovalsList) -> results.Approvals:
@@ -64,11 +69,21 @@ async def complete_wait(peer: Peer, request: methods.WaitsComplete) -> results.D
 
 async def list_jobs(peer: Peer, request: methods.JobsList) -> results.Jobs:
     if request.key is not None:
-        jobs = [views.job(request.key, job) for job in await peer.session(request.key).jobs()]
+        key = request.key
+        jobs = [views.job(key, job, await _exit_code(peer, key, job)) for job in await peer.session(key).jobs()]
     else:
         statuses = peer.statuses(None, Topic.JOBS)
         jobs = [views.job(status.key, job) async for status in statuses for job in status.jobs]
     return results.Jobs(jobs=jobs)
+
+
+async def _exit_code(peer: Peer, key: str, job: JobInfo) -> int | None:
+    """It is stored only in the job's result, on a line before the output."""
+    if (job.kind, job.status) != ("command", "failed"):
+        return None
+    result = await peer.core.journal.job_result(key, await peer.core.state(key), job.id)
+    found = EXIT_CODE.search(result.text) if result else None
+    return int(found[1]) if found else None
 
 
 async def job_output(peer: Peer, request: methods.JobsOutput) -> results.Output:
@@ -102,4 +117,14 @@ async def list_schedules(peer: Peer, request: methods.SchedulesList) -> results.
 
 async def remove_schedule(peer: Peer, request: methods.SchedulesRemove) -> results.Done:
     await peer.session(request.key).unschedule(request.id, id=request.idempotency_key)
+    return DONE
+
+
+async def retry_reply(peer: Peer, request: methods.RepliesRetry) -> results.Done:
+    await peer.core.ask(peer.session(request.key).key, RetryReply(request.seq), request.idempotency_key)
+    return DONE
+
+
+async def dismiss_reply(peer: Peer, request: methods.RepliesDismiss) -> results.Done:
+    await peer.core.ask(peer.session(request.key).key, DismissReply(request.seq), request.idempotency_key)
     return DONE

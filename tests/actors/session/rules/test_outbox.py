@@ -13,7 +13,7 @@ from tests.actors.session.rules.story import (
 from turnkeep.actors.contracts import limits
 from turnkeep.actors.contracts.replies import Route
 from turnkeep.actors.kernel.behaviour import Woke
-from turnkeep.actors.session.outbox import PartDelivered
+from turnkeep.actors.session.outbox import DismissReply, PartDelivered, RetryReply
 
 SENDING = (at(10, send("a", route=CHAT)), at(10, replies("A"), effects=["deliver 2 to a"]))
 
@@ -47,6 +47,27 @@ test_outbox = table(
     a_refusal_is_recorded=Story(
         *SENDING,
         at(11, delivery(2, "refused", "Blocked."), log=["note undeliverable: *Blocked."], outbox=()),
+    ),
+    a_delayed_reply_is_tried_at_once_on_request=Story(
+        *SENDING,
+        at(11, RetryReply(2), refused="not_found: Message 2 is not a stuck reply.*"),
+        at(11, delivery(2, "delayed", "Away.", 600), effects=[]),
+        at(12, RetryReply(2), effects=["deliver 2 to a"], alarm=0),
+    ),
+    a_refused_reply_is_tried_again_from_its_last_part=Story(
+        *SENDING,
+        at(11, report("deliver 2 to a", PartDelivered, "1")),
+        at(12, delivery(2, "refused", "Blocked.")),
+        at(13, RetryReply(2), effects=["deliver 2 to a"], undeliverable=(), outbox__0__progress="1"),
+    ),
+    a_dismissed_reply_lets_the_next_one_leave=Story(
+        *SENDING,
+        at(11, delivery(2, "delayed", "Away.", 600)),
+        at(12, send("/help", route=CHAT), effects=[]),
+        at(13, DismissReply(2), log=["note undeliverable: *dismissed*"], effects=["deliver 4 to a"]),
+        at(14, delivery(4, "refused", "Blocked.")),
+        at(15, DismissReply(2), refused="not_found: *"),
+        at(16, DismissReply(4), undeliverable=(), outbox=()),
     ),
     patience_ends=Story(
         *SENDING,

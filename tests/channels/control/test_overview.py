@@ -1,0 +1,132 @@
+"""What the console asks of the gateway beyond one session's log."""
+
+import sqlite3
+from itertools import pairwise
+
+import pytest
+import trio
+
+import turnkeep
+from tests.support.control import bare, serving, until_gateways_listen
+from tests.support.postgres import postgres_server, postgres_url  # noqa: F401
+from turnkeep.actors.api.core import core_of
+from turnkeep.channels.control.server import traffic
+from turnkeep.channels.control.settings import Token
+
+TEAM = Token(token="the-token-of-a-team", prefix="team:")
+
+
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
+def options(request, tmp_path):
+    files = {"memory": ":memory:", "sqlite": tmp_path / "s.db"}
+    store = files.get(request.param) or request.getfixturevalue("postgres_url")
+    return {"store": store, "runtime": {"workspace": tmp_path}, "tokens": (TEAM,)}
+
+
+def keys(answer):
+    return [session["key"] for session in answer["sessions"]]
+
+
+async def test_any_part_of_a_key_and_the_words_of_a_call_are_found(options):
+    async with serving(**options) as served, bare(served.url) as client:
+        for key in ("team:Alpha:é", "alpha_%", "beta"):
+            await client.say(key, r'call missing {"script": "cd /srv\nrsync caf\u00e9"}')
+
+        assert keys(await client.call("sessions.find", text="ALPHA")) == ["alpha_%", "team:Alpha:é"]
+        assert keys(await client.call("sessions.find", text="a:é")) == ["team:Alpha:é"]
+        assert keys(await client.call("sessions.find", text="%")) == ["alpha_%"]
+        assert keys(await client.call("sessions.find", text="303")) == []
+        assert (await client.call("sessions.find", text="a", limit=2))["hasMore"]
+
+        hits = (await client.call("sessions.search", query="rsync café", key="beta"))["hits"]
+        assert [hit["message"]["role"] for hit in hits] == ["assistant"]
+
+        async with bare(served.url, token=TEAM.token) as team:
+            assert keys(await team.call("sessions.find", text="alpha")) == ["team:Alpha:é"]
+
+
+async def test_each_turn_is_counted_once_for_those_who_may_see_it(options, monkeypatch):
+    monkeypatch.setattr(traffic, "SESSIONS_AT_ONCE", 2)
+
+    async def totals(client):
+        while (answer := await client.call("overview.traffic"))["isPartial"]:
+            pass
+        assert sum(step["turns"] for step in answer["steps"]) == answer["total"]["turns"]
+        assert 0 < answer["total"]["median"] <= answer["total"]["p95"] < 60
+        return [answer["total"][name] for name in ("turns", "failures", "tokens")]
+
+    async with serving(**options) as served, bare(served.url) as client:
+        for key, text in (("a", "hi"), ("b", "fail"), ("c", "/help"), ("team:1", "hi")):
+            await client.say(key, text)
+        await client.call("sessions.fork", key="a")
+        assert await totals(client) == await totals(client) == [3, 1, 20]
+
+        await client.say("a", "again")
+        assert await totals(client) == [4, 1, 30]
+        async with bare(served.url, token=TEAM.token) as team:
+            assert await totals(team) == [1, 0, 10]
+
+
+async def test_one_gateway_shows_what_needs_a_person_on_another(postgres_url, tmp_path):  # noqa: F811
+    options = {"store": postgres_url, "runtime": {"workspace": tmp_path}}
+    async with serving(**options) as owner, serving(**options) as other, bare(other.url) as client:
+        await until_gateways_listen(postgres_url, 2)
+        await client.call("sessions.subscribe")
+        core_of(owner.runtime).health.failed(owner.model, turnkeep.ModelError("Down."), probe=True, patience=0)
+        await (await owner.runtime.session("calm").send("hi")).wait()
+        async with bare(owner.url) as asker:
+            await asker.approval("asking")
+        await client.event("sessions.changed")
+
+        answer = await client.call("overview.attention")
+        assert (keys(answer), answer["restingModels"]) == (["asking"], [owner.model.name])
+        assert (await client.call("overview.traffic", period="day"))["total"]["turns"] == 1
+
+
+async def test_a_damaged_session_needs_a_person_until_it_is_reset(tmp_path):
+    async with serving(store=tmp_path / "s.db") as served:
+        await served.runtime.session("a").inject("A note.")
+    with sqlite3.connect(tmp_path / "s.db") as database:
+        database.execute("UPDATE sessions SET state = '{'")
+    database.close()
+
+    async with serving(store=tmp_path / "s.db") as served, bare(served.url) as client:
+        await client.call("sessions.list")
+        [session] = (await client.call("overview.attention"))["sessions"]
+        assert "cannot be read" in session["damage"]
+
+        await client.call("sessions.reset", key="a", seen=session["seq"])
+        assert keys(await client.call("overview.attention")) == []
+
+
+async def test_a_reset_of_what_was_seen_spares_newer_work():
+    async with serving() as served, bare(served.url) as client:
+        seen = (await client.say("a", "one"))["seq"]
+        latest = (await client.say("a", "two"))["seq"]
+
+        assert "moved on" in (await client.error("sessions.reset", key="a", seen=seen))["message"]
+        assert await client.call("sessions.reset", key="a", seen=latest) == {"generation": 2}
+
+
+async def test_the_time_of_a_call_that_a_crash_cut_off_is_counted_once(tmp_path):
+    begun = trio.Event()
+
+    @turnkeep.tool
+    async def work() -> str:
+        """Never ends."""
+        begun.set()
+        await trio.sleep_forever()
+
+    options = {"store": tmp_path / "s.db", "runtime": {"tools": [work], "policy": {}}}
+    with trio.CancelScope() as crash:
+        async with serving(**options) as served:
+            await served.runtime.session("a").send("call work", id="turn")
+            await begun.wait()
+            crash.cancel()
+
+    async with serving(**options) as served, bare(served.url) as client:
+        await client.call("turns.wait", key="a", turnId="turn")
+        spans = (await client.call("turns.timeline", key="a", turnId="turn"))["spans"]
+
+    assert [span["kind"] for span in spans] == ["wait", "model", "tool", "crash", "model"]
+    assert all(one["ended"] <= other["started"] for one, other in pairwise(spans))
