@@ -55,7 +55,9 @@ def _text_of(body: str) -> str:
     try:
         blocks = json.loads(body)["content"]
         texts = [
-            block.get("text") or _unescaped(block.get("arguments")) for block in blocks if isinstance(block, dict)
+            block.get("text") or _unescaped(block.get("arguments"))
+            for block in blocks
+            if isinstance(block, dict)
         ]
     except (ValueError, LookupError, TypeError, RecursionError):
         return ""

@@ -29,7 +29,7 @@ class Health:
         # By identity: a user's model may not be hashable, and two of one name may have different keys.
         self._records: dict[int, _Record] = {}
         self.tell: Callable[[News], None] | None = None
-        """Set if there are other gateways. They only show a rest, since their keys and networks may differ."""
+        """Set if there are other gateways. They only show a rest, since their networks may differ."""
         self._elsewhere: dict[str, float] = {}
 
     def choose(self, models: Sequence[Model], first: int) -> int:

@@ -137,7 +137,12 @@ def retry(draft: Draft[OutboxState], request: RetryReply) -> Done:
         _change(draft, delivery, evolve(delivery, retry_at=0.0, failures=0))
     draft.state.outbox += tuple(
         Delivery(
-            each.seq, each.route, draft.now, each.files, progress=each.progress, with_earlier=each.with_earlier
+            each.seq,
+            each.route,
+            draft.now,
+            each.files,
+            progress=each.progress,
+            with_earlier=each.with_earlier,
         )
         for each in lost
     )
@@ -173,7 +178,13 @@ def interrupt(draft: Draft[OutboxState], interruption: Interruption) -> None:
 def _give_up(draft: Draft[OutboxState], delivery: Delivery, reason: str) -> None:
     _drop(draft, delivery, reason)
     record = Undeliverable(
-        delivery.seq, delivery.route, draft.now, reason, delivery.files, delivery.progress, delivery.with_earlier
+        delivery.seq,
+        delivery.route,
+        draft.now,
+        reason,
+        delivery.files,
+        delivery.progress,
+        delivery.with_earlier,
     )
     draft.state.undeliverable = (*draft.state.undeliverable, record)[-limits.UNDELIVERABLE_SHOWN :]
 

@@ -1,6 +1,6 @@
 // The URL's fragment says what is shown, so that links, reloading and the back button work.
 
-/** `{session, view, generation, at}`. What is missing is "" or 0. */
+/** `{session, view, generation, at, find}`. What is missing is "" or 0. */
 export function currentPlace() {
   const fields = new URLSearchParams(location.hash.slice(1));
   const number = (name) => (/^\d{1,15}$/.test(fields.get(name)) ? Number(fields.get(name)) : 0);
@@ -9,6 +9,7 @@ export function currentPlace() {
     view: fields.get("view") ?? "",
     generation: number("generation"),
     at: number("at"),
+    find: fields.get("find") ?? "",
   };
 }
 

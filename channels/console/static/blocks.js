@@ -14,31 +14,39 @@ export const verbatim = (text) => element("div.verbatim", { dir: "auto" }, text)
 /** Tool calls are left out: they are drawn with their results. */
 export function blocksOf(message, drawText, conversation) {
   return message.content.map((block, index) => {
-    const load = () => conversation.dataOf(message, index);
-    switch (block.type) {
-      case "text":
-        return block.text.trim() && clipped(block.text, drawText);
-      case "thinking":
-        return block.thinking && reasoning(block.thinking);
-      case "image":
-        return PICTURES.has(block.mimeType) ? picture(block.mimeType, load) : download("image", load);
-      case "file":
-        return download(block.name ?? "file", load);
-      default:
-        return null;
-    }
+    if (block.type === "text") return block.text.trim() && clipped(block.text, drawText);
+    if (block.type === "thinking") return block.thinking && reasoning(block.thinking);
+    return block.type !== "toolCall" && media(message, index, conversation);
   });
+}
+
+/** The files in a tool's result, which are meant for the user. */
+export function filesOf(message, conversation) {
+  return message.content.map(({ type }, index) => type === "file" && media(message, index, conversation));
+}
+
+function media(message, index, conversation) {
+  const { type, mimeType, name } = message.content[index];
+  const load = () => conversation.dataOf(message, index);
+  const isPicture = PICTURES.has(mimeType);
+  return element(
+    "div.media",
+    {},
+    isPicture && picture(mimeType, name, load),
+    (type === "file" || !isPicture) && download(name ?? type, load),
+  );
 }
 
 /** A row that opens. What is inside is drawn only then. */
 export function fold(heading, drawInside, tone = "quiet") {
-  const inside = element("div");
-  const fill = () => inside.hasChildNodes() || inside.append(...drawInside().filter(Boolean));
+  const fill = ({ currentTarget: { lastChild: inside } }) => {
+    if (!inside.hasChildNodes()) inside.append(...drawInside().filter(Boolean));
+  };
   return element(
     "details.fold",
     { "data-tone": tone, ontoggle: fill },
     element("summary", {}, heading),
-    inside,
+    element("div"),
   );
 }
 
@@ -47,8 +55,8 @@ function reasoning(text) {
   return fold(heading, () => [clipped(text, verbatim)]);
 }
 
-function picture(type, load) {
-  const image = element("img", { alt: "An attached image" });
+function picture(type, name, load) {
+  const image = element("img", { alt: name ?? "An attached image" });
   load().then((data) => (image.src = `data:${type};base64,${data}`), report);
   return image;
 }

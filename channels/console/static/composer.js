@@ -1,10 +1,13 @@
 // The box that a message is written in. A draft stays with its session for as long as the tab lives.
 
+import { attach, lossOf, release } from "./attachments.js";
 import { button, byId, element, icon } from "./dom.js";
 import { report } from "./feedback.js";
+import { reconcile } from "./lists.js";
 import { thisTab } from "./storage.js";
 
-const FILE_MEGABYTES = 16;
+// Storage may be switched off or full, and a draft must still outlast a look at another session.
+const drafts = new Map();
 
 const hasKeyboard = matchMedia("(pointer: fine)");
 
@@ -17,7 +20,9 @@ export class Composer {
   constructor(key, send, signal) {
     const listen = (target, name, listener) => target.addEventListener(name, listener, { signal });
     this.#draftName = `draft.${key}`;
-    this.#set(thisTab.get(this.#draftName) ?? "", []);
+    const draft = drafts.get(this.#draftName) ?? thisTab.get(this.#draftName);
+    this.#box.value = "";
+    this.#putBack(draft ?? {});
 
     listen(byId("composer"), "submit", (event) => {
       event.preventDefault();
@@ -27,40 +32,52 @@ export class Composer {
     });
     listen(this.#box, "input", () => this.#edited());
     listen(this.#box, "keydown", submitOnEnter);
-    listen(this.#box, "paste", ({ clipboardData }) => this.#attach([...clipboardData.files], signal));
+    listen(this.#box, "paste", ({ clipboardData }) => this.#attach([...clipboardData.files]));
+    listen(window, "drop", ({ dataTransfer }) => byId("composer").hidden || this.#attach([...dataTransfer.files]));
     listen(byId("attach"), "click", () => byId("files").click());
     listen(byId("files"), "change", ({ target }) => {
-      this.#attach([...target.files], signal);
+      this.#attach([...target.files]);
       target.value = "";
     });
   }
 
   /** Puts a message back, before whatever has been typed since. */
-  restore({ text, attachments }) {
-    this.#set([text, this.#box.value].filter(Boolean).join("\n"), [...attachments, ...this.#attachments]);
+  restore(message) {
+    this.#putBack(message);
     this.#box.focus();
   }
 
-  async #attach(files, signal) {
+  #putBack({ text, attachments = [] }) {
+    const kept = attachments.filter((attachment) => !lossOf(attachment));
+    reportAll(attachments.map(lossOf).filter(Boolean));
+    this.#set([text, this.#box.value].filter(Boolean).join("\n"), [...kept, ...this.#attachments]);
+  }
+
+  #attach(files) {
+    const problems = [];
     for (const file of files) {
-      const attachment = await readAttachment(file).catch(report);
-      if (attachment && !signal.aborted) this.#set(this.#box.value, [...this.#attachments, attachment]);
+      try {
+        this.#set(this.#box.value, [...this.#attachments, attach(file)]);
+      } catch (error) {
+        problems.push(error.message);
+      }
     }
+    reportAll(problems);
   }
 
   #set(text, attachments) {
     if (this.#box.value !== text) this.#box.value = text;
     this.#attachments = attachments;
-    byId("attachments").replaceChildren(...attachments.map((attachment) => this.#chip(attachment)));
+    const row = (attachment) => ({ key: attachment.id, draw: () => this.#chip(attachment) });
+    reconcile(byId("attachments"), attachments.map(row));
     this.#edited();
   }
 
   #chip(attachment) {
     const remove = () => {
-      this.#set(
-        this.#box.value,
-        this.#attachments.filter((other) => other !== attachment),
-      );
+      const others = this.#attachments.filter((other) => other !== attachment);
+      this.#set(this.#box.value, others);
+      release(attachment);
       this.#box.focus();
     };
     const control = button(".plain", icon("close"), remove, {
@@ -70,7 +87,11 @@ export class Composer {
   }
 
   #edited() {
-    thisTab.set(this.#draftName, this.#box.value);
+    const [text, attachments] = [this.#box.value, this.#attachments];
+    const draft = text || attachments.length ? { text, attachments } : null;
+    drafts.set(this.#draftName, draft);
+    thisTab.keep(this.#draftName, draft);
+
     this.#box.style.height = "";
     if (this.#box.value && this.#box.offsetParent) this.#box.style.height = `${this.#box.scrollHeight}px`;
   }
@@ -85,18 +106,6 @@ function submitOnEnter(event) {
   }
 }
 
-function readAttachment(file) {
-  return new Promise((resolve, reject) => {
-    if (file.size === 0) throw new Error(`${file.name} is empty, so it was not attached.`);
-    if (file.size > FILE_MEGABYTES * 1024 * 1024) {
-      throw new Error(`${file.name} is larger than ${FILE_MEGABYTES} MiB. Attach a smaller file.`);
-    }
-
-    const reader = new FileReader();
-    reader.onerror = () => reject(new Error(`${file.name} could not be read: ${reader.error.message}`));
-    reader.onload = () => {
-      resolve({ fileName: file.name, mimeType: file.type, content: reader.result.split(",")[1] });
-    };
-    reader.readAsDataURL(file);
-  });
+function reportAll(problems) {
+  if (problems.length) report(new Error(problems.join("\n")));
 }

@@ -1,4 +1,4 @@
-// The control channel. It reconnects by itself, and resends the requests that had no answer.
+// The control channel. It reconnects by itself, and resends the requests that had no answer, but no change.
 
 import { setClock } from "./time.js";
 
@@ -7,6 +7,9 @@ const FIRST_WAIT_MILLISECONDS = 250;
 const LONGEST_WAIT_MILLISECONDS = 4000;
 const HANDSHAKE_MILLISECONDS = 10_000;
 const MISSED_TICKS = 3;
+
+const OUT_OF_REACH = "The gateway is out of reach, so nothing was changed. Try again soon.";
+const UNCONFIRMED = "The link broke before the gateway answered. Check whether it took effect.";
 
 /** `crypto.randomUUID` is missing on pages that are served without TLS. */
 export function newId() {
@@ -38,6 +41,16 @@ export class Connection {
 
   /** Waits out any outage. A refusal is an error with the gateway's `code` and `retryable`. */
   request(method, params = {}) {
+    return this.#send(method, params, false);
+  }
+
+  /** The one way to change something. It is never kept for later, when it might hit something else. */
+  async change(method, params) {
+    if (!this.connected) throw new Error(OUT_OF_REACH);
+    return this.#send(method, { idempotencyKey: newId(), ...params }, true);
+  }
+
+  #send(method, params, isChange) {
     const id = String(++this.#requests);
     const frame = JSON.stringify({ type: "req", id, method, params });
 
@@ -50,16 +63,9 @@ export class Connection {
         );
       }
 
-      this.#pending.set(id, { frame, resolve, reject });
+      this.#pending.set(id, { frame, isChange, resolve, reject });
       if (this.connected) this.#socket.send(frame);
     });
-  }
-
-  /** A change is made at most once. It is not kept for later, when it might hit something else. */
-  async change(method, params) {
-    if (!this.connected)
-      throw new Error("The gateway is out of reach, so nothing was changed. Try again soon.");
-    return this.request(method, { ...params, idempotencyKey: newId() });
   }
 
   close() {
@@ -85,6 +91,9 @@ export class Connection {
   #lose() {
     const wait = Math.min(FIRST_WAIT_MILLISECONDS * 2 ** this.#failures++, LONGEST_WAIT_MILLISECONDS);
     this.close();
+    for (const [id, { isChange }] of this.#pending) {
+      if (isChange) this.#settle({ id, error: { message: UNCONFIRMED } });
+    }
     this.#after(wait * (1 - Math.random() / 2), () => this.#open());
     this.#emit("disconnected");
   }

@@ -17,10 +17,18 @@ export class Conversation {
   hasEarlier = false;
   hasLater = false;
   streamed = "";
-  output = "";
+
+  /** By the id of a call: the end of its output. */
+  outputs = new Map();
+
+  /** The notices for the turns that this generation's reset cut off. They are stored in the one before. */
+  closingNotices = [];
 
   /** The reader is at the end, so the window moves along with new entries. */
   following = true;
+
+  /** Has the status read again soon. */
+  refresh = () => {};
 
   #connection;
   #signal;
@@ -35,6 +43,11 @@ export class Conversation {
     this.#connection = connection;
     this.#changed = changed;
     this.#signal = signal;
+  }
+
+  /** The latest entry that the page has heard of. */
+  get cursor() {
+    return this.#cursor;
   }
 
   get isPast() {
@@ -61,6 +74,7 @@ export class Conversation {
 
     this.loaded = true;
     this.#follow();
+    this.#loadClosingNotices();
   }
 
   loadEarlier() {
@@ -110,6 +124,19 @@ export class Conversation {
     this.hasLater = later.hasMore;
   }
 
+  async #loadClosingNotices() {
+    const { generation, entries, status } = this;
+    if (entries[0]?.kind !== "opened" || generation - 1 <= (status.erasedGenerations ?? 0)) return;
+
+    // It may have been erased since the status was read.
+    const page = await this.#page({ generation: generation - 1 }).catch(() => null);
+    if (!page || generation !== this.generation) return;
+
+    this.closingNotices = page.entries.filter(({ label, at }) => label === "notice" && at === entries[0].at);
+    this.entries = [...this.entries];
+    this.#changed();
+  }
+
   /** A page is dropped if the end that it joins has moved meanwhile. */
   #loadOnce(range, take) {
     const load = async () => {
@@ -148,15 +175,15 @@ export class Conversation {
     const on = (name, take) => {
       connection.on(name, (event) => event.sessionKey === this.key && take(event), this.#signal);
     };
-    const readStatus = keepReading(() => this.#readStatus(), STATUS_MILLISECONDS, this.#signal);
+    this.refresh = keepReading(() => this.#readStatus(), STATUS_MILLISECONDS, this.#signal);
     const subscribe = () => this.#subscribe().catch(report);
 
     on("session", ({ entry }) => {
       this.#take(entry);
-      readStatus();
+      this.refresh();
     });
     on("chat", (event) => event.state === "delta" && this.#stream(event));
-    on("tool.output", (event) => event.turnId && this.#showOutput(event.text));
+    on("tool.output", (event) => event.turnId && this.#showOutput(event));
 
     connection.on("connected", subscribe, this.#signal);
     connection.on("disconnected", () => this.#stream({ deltaText: "", replace: true }), this.#signal);
@@ -173,10 +200,15 @@ export class Conversation {
   }
 
   async #readStatus() {
+    const known = [...this.outputs.keys()];
     const status = await this.read("sessions.status");
 
     // Only the log moves the chat to a new generation, so the status must not get there first.
     this.status = { ...status, generation: this.status.generation };
+
+    // A call that has ended may still write for a while. A new one may write before a status lists it.
+    const isRunning = (id) => status.calls?.some((call) => call.id === id);
+    for (const id of known) if (!isRunning(id)) this.outputs.delete(id);
     this.#changed();
   }
 
@@ -187,19 +219,20 @@ export class Conversation {
     if (entry.generation > this.status.generation) this.#begin(entry.generation);
     if (entry.role === "assistant" || (entry.status && entry.run) || entry.event === "retry")
       this.streamed = "";
-    if (entry.role === "tool") this.output = "";
 
     if (entry.generation === this.generation) {
       this.#latestOfGeneration = entry.seq;
       this.hasLater ||= !this.following && this.entries.length >= WINDOW_ENTRIES;
       if (!this.hasLater) this.#append([entry]);
     }
+    if (entry.kind === "opened") this.#loadClosingNotices();
     this.#changed(entry);
   }
 
   #begin(generation) {
     if (!this.isPast) {
-      Object.assign(this, { generation, entries: [], hasEarlier: false, hasLater: false, following: true });
+      Object.assign(this, { generation, entries: [], closingNotices: [] });
+      Object.assign(this, { hasEarlier: false, hasLater: false, following: true });
     }
     this.status = { ...this.status, generation };
   }
@@ -215,8 +248,9 @@ export class Conversation {
     this.#changed();
   }
 
-  #showOutput(text) {
-    this.output = (this.output + text).slice(-OUTPUT_CHARACTERS);
+  #showOutput({ id, text }) {
+    const before = this.outputs.get(id) ?? this.status.calls?.find((call) => call.id === id)?.output ?? "";
+    this.outputs.set(id, (before + text).slice(-OUTPUT_CHARACTERS));
     this.#changed();
   }
 }

@@ -1,34 +1,31 @@
-// Warns of replies that are stored but have not reached their channel.
+// Replies that are stored but have not reached their channel.
 
 import { linkTo } from "./address.js";
-import { byId, element, icon, reconcile } from "./dom.js";
-import { count } from "./text.js";
+import { button, element, icon } from "./dom.js";
+import { report } from "./feedback.js";
 import { timestamp } from "./time.js";
 
-export function drawDeliveries(session, { outbox, outboxProblem, undeliverable }) {
-  const rows = [];
-  if (outboxProblem) {
-    const text = `${count(outbox, "reply is", "replies are")} waiting to be delivered: ${outboxProblem}`;
-    rows.push({ key: "delayed", version: text, draw: () => element("p", {}, icon("wait"), text) });
-  }
-  if (undeliverable.length) {
-    const version = `${session} ${undeliverable.map(({ seq }) => seq)}`;
-    rows.push({ key: "refused", version, draw: () => refused(session, undeliverable) });
-  }
-
-  reconcile(byId("deliveries"), rows);
+/** Rows for `reconcile`, from a session's status. */
+export function deliveryRows({ sessionKey, delayed = [], undeliverable }, change) {
+  const row = (reply, picture, fate) => ({
+    key: `reply ${sessionKey} ${reply.seq} ${reply.channel}`,
+    version: `${fate} ${reply.reason}`,
+    draw: () => card(sessionKey, reply, picture, fate, change),
+  });
+  return [
+    ...delayed.map((reply) => row(reply, "wait", "is waiting to be delivered")),
+    ...undeliverable.map((reply) => row(reply, "alert", "could not be delivered")),
+  ];
 }
 
-function refused(session, replies) {
-  const item = ({ seq, channel, at, reason }) => {
-    const link = element("a", { href: linkTo({ session, at: seq }) }, `The reply for ${channel}`);
-    return element("li", {}, link, ", ", timestamp(at), `: ${reason}`);
-  };
-  const title = `${count(replies.length, "reply", "replies")} could not be delivered`;
+function card(session, { seq, channel, at, reason }, picture, fate, change) {
+  const link = element("a", { href: linkTo({ session, at: seq }) }, `The reply for ${channel}`);
+  const action = (label, method) => button("", label, () => change(method, { seq }).catch(report));
   return element(
-    "details",
+    "section.trouble",
     {},
-    element("summary", {}, icon("alert"), title),
-    element("ul", {}, replies.map(item)),
+    icon(picture),
+    element("p", {}, link, ` ${fate} (`, timestamp(at), `): ${reason}`),
+    element("div.actions.writes", {}, action("Try again", "replies.retry"), action("Dismiss", "replies.dismiss")),
   );
 }

@@ -2,6 +2,8 @@
 
 const SVG = "http://www.w3.org/2000/svg";
 
+const listeners = new WeakMap();
+
 export const byId = (id) => document.getElementById(id);
 
 /** `element("p.note", {title: "Hint", onclick}, "text", node)`. Empty attributes and children are left out. */
@@ -11,7 +13,7 @@ export function element(selector, attributes = {}, ...children) {
   if (classes.length) node.classList.add(...classes);
 
   for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") node.addEventListener(name.slice(2), value);
+    if (typeof value === "function") listen(node, { ...listeners.get(node), [name.slice(2)]: value });
     else if (value === true) node.setAttribute(name, "");
     else if (value !== false && value != null) node.setAttribute(name, value);
   }
@@ -28,12 +30,14 @@ export function icon(name) {
   return image;
 }
 
-export function button(selector, label, onclick, attributes = {}) {
+/** The second click of a double click is ignored: it may be on another button, which has moved there. */
+export function button(selector, label, action, attributes = {}) {
+  const onclick = (click) => click.detail > 1 || action(click);
   return element(`button${selector}`, { type: "button", onclick, ...attributes }, label);
 }
 
-export function emptyState(title, explanation) {
-  return element("div.empty", {}, element("h3", {}, title), element("p", {}, explanation));
+export function emptyState(title, explanation, wayOut) {
+  return element("div.empty", {}, element("h3", {}, title), element("p", {}, explanation), wayOut);
 }
 
 /** Leaves equal text alone, so that a selection stays and a live region does not repeat itself. */
@@ -41,42 +45,20 @@ export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
 
-const drawn = new WeakMap();
-
-/**
- * Make a container's children match `rows`, each a `{key, version, draw}`.
- * A row is drawn again only when its version changes, and then keeps its focus and whether it is open.
- */
-export function reconcile(container, rows) {
-  const before = drawn.get(container) ?? new Map();
-  const focused = document.activeElement;
-  const after = new Map();
-  let focus = container.contains(focused) ? focused : null;
-
-  for (const { key, version, draw } of rows) {
-    const old = before.get(key);
-    const node = old && old.version === version ? old.node : draw();
-    if (old && old.node !== node) {
-      if (old.node.open) node.open = true;
-      if (old.node.contains(focused)) focus = controls(node)[controls(old.node).indexOf(focused)];
-    }
-    after.set(key, { node, version });
-  }
-
-  for (const [key, { node }] of before) {
-    if (after.get(key)?.node !== node) node.remove();
-  }
-
-  let next = container.firstChild;
-  for (const { node } of after.values()) {
-    if (node === next) next = node.nextSibling;
-    else container.insertBefore(node, next);
-  }
-
-  drawn.set(container, after);
-  if (focus && focus !== document.activeElement) focus.focus({ preventScroll: true });
+/** A node that is updated in place takes over the listeners of the one that was drawn for it. */
+export function adoptListeners(node, from) {
+  listen(node, listeners.get(from) ?? {});
 }
 
-function controls(node) {
-  return [node, ...node.querySelectorAll("a, button, summary, [tabindex]")];
+export function notify(node, type) {
+  dispatch({ type, currentTarget: node });
+}
+
+function listen(node, byType) {
+  listeners.set(node, byType);
+  for (const type of Object.keys(byType)) node.addEventListener(type, dispatch);
+}
+
+function dispatch(event) {
+  listeners.get(event.currentTarget)?.[event.type]?.(event);
 }

@@ -1,12 +1,13 @@
 // Turns a stretch of a session's log into the chat's rows.
 
 import { linkTo } from "./address.js";
-import { blocksOf, fold, verbatim } from "./blocks.js";
+import { blocksOf, filesOf, fold, verbatim } from "./blocks.js";
 import { toolCall } from "./calls.js";
 import { button, element, icon } from "./dom.js";
 import { markdown } from "./markdown.js";
+import { decisionIn } from "./spans.js";
 import { toneOf } from "./states.js";
-import { clipped, preview } from "./text.js";
+import { clipped, preview, withoutTerminalCodes } from "./text.js";
 import { timestamp } from "./time.js";
 
 const OPENINGS = {
@@ -25,35 +26,64 @@ const NOTES = {
   retry: ["reset", "warning", "Trying again: "],
 };
 
+const REFUSALS = { deny: "denied", expired: "expired" };
+
 /** Rows for `reconcile`. Each node lists, in `data-seq`, the entries that it shows. */
 export function rowsOf(conversation, showTimeline) {
-  const { entries } = conversation;
+  const { entries, closingNotices } = conversation;
   const results = pairResults(entries);
   const paired = new Set(results.values());
+  const refusals = refusalsIn(entries);
   const undone = new Set(entries.filter((entry) => entry.kind === "undone").map((entry) => entry.run));
+  const withFiles = entries.filter(({ role, content }) => role === "tool" && content.some(isFile));
   const rows = [];
 
-  const add = (key, entry, seq, draw) => {
+  const add = (key, entry, seqs, draw) => {
     const struck = entry.kind === "message" && undone.has(entry.run);
     const finish = (node) => {
-      node.dataset.seq = seq;
+      node.dataset.seq = seqs.join(" ");
       node.classList.toggle("undone", struck);
       return node;
     };
-    rows.push({ key, version: `${seq} ${struck}`, draw: () => finish(draw()) });
+    rows.push({ key, version: `${seqs} ${struck}`, draw: () => finish(draw()) });
   };
 
   for (const entry of entries) {
-    const draw = paired.has(entry) ? null : drawerFor(entry, conversation, showTimeline);
-    if (draw) add(entry.seq, entry, entry.seq, draw);
+    const sent = entry.settles ? withFiles.filter(({ run }) => run === entry.run) : [];
+    const files = () => sent.flatMap((result) => filesOf(result, conversation));
+    const isAnswer = entry.role === "assistant" && entry.label !== "silent" && hasWords(entry);
+
+    if (isAnswer) {
+      const draw = () => answer(entry, files(), conversation, showTimeline);
+      add(`${entry.seq} ${sent.length}`, entry, [entry.seq], draw);
+    } else if (entry.role === "tool" && !paired.has(entry)) {
+      add(entry.seq, entry, [entry.seq], () => toolCall(null, entry, refusals.get(entry), conversation));
+    } else {
+      const draw = drawerFor(entry, conversation);
+      if (draw) add(entry.seq, entry, [entry.seq], draw);
+      if (sent.length) add(`${entry.seq} ${sent.length}`, entry, [entry.seq], () => element("div.message", {}, files()));
+    }
 
     for (const [index, call] of callsOf(entry).entries()) {
       const result = results.get(call);
-      add(`${entry.seq}.${index}`, entry, (result ?? entry).seq, () => toolCall(call, result, conversation));
+      const draw = () => toolCall(call, result, refusals.get(result), conversation);
+      add(`${entry.seq}.${index}`, entry, result ? [entry.seq, result.seq] : [entry.seq], draw);
+    }
+    if (entry.kind === "opened") {
+      for (const notice of closingNotices) add(notice.seq, notice, [entry.seq], () => systemMessage(notice));
     }
   }
 
   return rows;
+}
+
+const isFile = ({ type }) => type === "file";
+const hasWords = (message) => callsOf(message).length < message.content.length;
+
+/** The result of a call that never ran follows the note of the decision. */
+function refusalsIn(entries) {
+  const refusal = (note) => note?.event === "approval" && REFUSALS[decisionIn(note.text)];
+  return new Map(entries.map((entry, index) => [entry, refusal(entries[index - 1])]));
 }
 
 function callsOf(entry) {
@@ -78,18 +108,13 @@ function pairResults(entries) {
 }
 
 /** A function that draws the entry, or null for one that the chat does not show. */
-function drawerFor(entry, conversation, showTimeline) {
+function drawerFor(entry, conversation) {
   switch (entry.kind === "message" ? entry.role : entry.kind) {
     case "user":
       return () => question(entry, conversation);
     case "assistant":
-      if (entry.label === "silent" && entry.earlier) return null;
-      if (entry.label === "silent") return () => note("info", "quiet", "The agent had nothing to say.");
-      return callsOf(entry).length === entry.content.length
-        ? null
-        : () => answer(entry, conversation, showTimeline);
-    case "tool":
-      return () => toolCall(null, entry, conversation);
+      if (entry.label !== "silent" || entry.earlier) return null;
+      return () => note("info", "quiet", "The agent had nothing to say.");
     case "system":
       return entry.label === "approval" ? null : () => systemMessage(entry);
     case "noted": {
@@ -99,7 +124,7 @@ function drawerFor(entry, conversation, showTimeline) {
       return () => note(picture, tone, lead + entry.text);
     }
     case "opened":
-      return () => opening(entry, conversation.key);
+      return () => opening(entry, conversation);
     case "compacted":
       return () => folded("Summary", entry.text ?? "", markdown);
     case "undone":
@@ -124,7 +149,7 @@ export function question(message, conversation, ...remarks) {
   );
 }
 
-function answer(message, conversation, showTimeline) {
+function answer(message, files, conversation, showTimeline) {
   const footer = element(
     "footer",
     {},
@@ -140,6 +165,7 @@ function answer(message, conversation, showTimeline) {
     "article.message.assistant",
     { "aria-label": "Agent" },
     blocksOf(message, markdown, conversation),
+    files,
     isLast && footer,
   );
 }
@@ -148,7 +174,7 @@ function systemMessage(message) {
   if (["job", "summary", "state"].includes(message.label)) {
     return folded(
       message.label.replace(/^./, (first) => first.toUpperCase()),
-      message.text,
+      withoutTerminalCodes(message.text),
       verbatim,
     );
   }
@@ -173,12 +199,12 @@ function note(picture, tone, text) {
   return element("div.note", { "data-tone": tone }, icon(picture), clipped(text, verbatim));
 }
 
-function opening({ generation, reason }, session) {
+function opening({ generation, reason }, { key: session, status }) {
   const earlier = element(
     "a",
     { href: linkTo({ session, generation: generation - 1 }) },
     "Read the one before",
   );
   const text = `Generation ${generation} began ${OPENINGS[reason] ?? "here"}. `;
-  return element("p.divider", {}, element("span", {}, text, reason !== "deleted" && earlier));
+  return element("p.divider", {}, element("span", {}, text, generation - 1 > (status.erasedGenerations ?? 0) && earlier));
 }

@@ -1,138 +1,123 @@
 // A session's background jobs with their output, and its schedules.
 
 import { linkTo } from "./address.js";
-import { button, byId, element, emptyState, reconcile } from "./dom.js";
+import { button, byId, element, emptyState } from "./dom.js";
 import { report } from "./feedback.js";
+import { reconcile } from "./lists.js";
 import { keepReading } from "./pacing.js";
+import { askForSchedule, scheduleRows } from "./schedules.js";
 import { stateLabel } from "./states.js";
-import { preview } from "./text.js";
-import { duration, ticking, timestamp } from "./time.js";
+import { preview, withoutTerminalCodes } from "./text.js";
+import { duration, ticking } from "./time.js";
 
-const OUTPUT_MILLISECONDS = 1000;
+const READ_MILLISECONDS = 1000;
 const OUTPUT_BYTES = 64 * 1024;
-const SHOWN_PAGES = 4;
+const SHOWN_BYTES = 4 * OUTPUT_BYTES;
 
 export class Jobs {
-  #connection;
-  #key;
+  #conversation;
+  #change;
   #signal;
-  #jobs = null;
-  #schedules = [];
+  #jobs = [];
   #listedAt = null;
 
-  constructor(connection, key, signal) {
-    this.#connection = connection;
-    this.#key = key;
+  /** By id, for each job whose card has been open: `{isOpen, text, offset, isCut, isWhole}`. */
+  #outputs = new Map();
+
+  constructor(conversation, change, signal) {
+    this.#conversation = conversation;
+    this.#change = change;
     this.#signal = signal;
-    reconcile(byId("jobs"), []);
+    for (const id of ["job-list", "schedules"]) reconcile(byId(id), []);
+
+    byId("add-schedule").addEventListener("click", () => askForSchedule(change), { signal });
+    this.refresh = keepReading(() => this.#read(), READ_MILLISECONDS, signal);
   }
 
-  /** The list is read again only when the session has stored something. */
-  async draw(status) {
-    if (!byId("jobs").offsetParent) return;
+  async #read() {
+    const { loaded, status } = this.#conversation;
+    if (!byId("jobs").offsetParent || !loaded) return;
 
-    this.#schedules = status.schedules;
+    // The list is read again only when the session has stored something.
     if (this.#listedAt !== status.seq) {
+      const { jobs } = await this.#conversation.read("jobs.list");
+      this.#jobs = jobs.toSorted((one, other) => other.started - one.started || one.id.localeCompare(other.id));
       this.#listedAt = status.seq;
-      const listed = await this.#connection.request("jobs.list", { key: this.#key }).catch(report);
-      if (listed && this.#listedAt === status.seq) this.#jobs = listed.jobs.reverse();
     }
-    if (this.#jobs && !this.#signal.aborted) reconcile(byId("jobs"), this.#rows());
+    this.#draw();
+    await Promise.all(this.#jobs.map((job) => this.#readOutput(job)));
+    this.#draw();
   }
 
-  #rows() {
+  /** Keeps the end of the output, and adds to it for as long as the job runs. */
+  async #readOutput({ id, status }) {
+    const output = this.#outputs.get(id);
+    if (!output?.isOpen || output.isWhole) return;
+
+    const page = await this.#conversation.read("jobs.output", { id, offset: output.offset, limit: OUTPUT_BYTES });
+    const skips = page.size - page.nextOffset > SHOWN_BYTES;
+    const text = skips ? "" : output.text + page.text;
+
+    output.offset = skips ? page.size - OUTPUT_BYTES : page.nextOffset;
+    output.text = text.slice(-SHOWN_BYTES);
+    output.isCut ||= skips || text.length > SHOWN_BYTES;
+    if (output.offset < page.size) this.refresh();
+    else output.isWhole = status !== "running";
+  }
+
+  #draw() {
+    if (this.#signal.aborted) return;
+
     const rows = this.#jobs.map((job) => ({
-      key: `job ${job.id}`,
-      version: job.status,
+      key: job.id,
+      version: `${job.status} ${this.#outputs.get(job.id)?.offset}`,
       draw: () => this.#card(job),
     }));
-    if (this.#schedules.length)
-      rows.push({ key: "title", draw: () => element("h3.overline", {}, "Schedules") });
-    for (const schedule of this.#schedules) {
-      rows.push({
-        key: `schedule ${schedule.id}`,
-        version: schedule.nextAt,
-        draw: () => scheduleCard(schedule),
-      });
-    }
-    return rows.length ? rows : [{ key: null, draw: nothingYet }];
+    reconcile(byId("job-list"), rows.length ? rows : [{ key: null, draw: nothingYet }]);
+    reconcile(byId("schedules"), scheduleRows(this.#conversation.status.schedules, this.#change));
   }
 
+  /** The button is above the output, and stays when the job ends, so that neither moves it. */
   #card(job) {
-    const running = job.status === "running";
-    const output = element("pre.output", { tabindex: 0, role: "group", "aria-label": "Output" });
-    const stop = () => this.#connection.change("jobs.kill", { key: this.#key, id: job.id }).catch(report);
+    const { id, kind, status, exitCode, child } = job;
+    const running = status === "running";
+    const { text = "", isCut } = this.#outputs.get(id) ?? {};
 
     const summary = element(
       "summary",
       {},
-      element(job.kind === "command" ? "code.one-line" : "span.one-line", {}, preview(job.task)),
-      stateLabel(job.status),
+      element(kind === "command" ? "code.one-line" : "span.one-line", {}, preview(job.task)),
+      stateLabel(status),
       element(
         "span.hint",
         {},
         running ? ticking("since", job.started) : duration(job.ends - job.started),
-        ` · ${job.kind} ${job.id} · for “${job.request}”`,
+        exitCode !== undefined && ` · exit code ${exitCode}`,
+        ` · ${kind} ${id} · for “${job.request}”`,
       ),
     );
+    const stop = () => this.#change("jobs.kill", { id }).catch(report);
     const actions = element(
       "div.actions",
       {},
-      running && button(".writes", "Stop this job", stop),
-      job.child && element("a", { href: linkTo({ session: job.child }) }, "Open the subagent's session"),
+      running ? button(".writes", "Stop this job", stop) : button(".writes", "Ended", null, { disabled: true }),
+      child && element("a", { href: linkTo({ session: child }) }, "Open the subagent's session"),
+    );
+    const output = element(
+      "div.output",
+      { tabindex: 0, role: "group", "aria-label": "Output" },
+      element("pre", {}, isCut && "[Earlier output is left out.]\n", withoutTerminalCodes(text)),
     );
 
-    const inside = element("div", {}, output, actions.hasChildNodes() && actions);
-    const card = element("details.card.job", { open: running }, summary, inside);
-    card.addEventListener("toggle", () => this.#followOutput(job, output), { once: true });
-    return card;
-  }
-
-  /** Shows the end of the output, and adds to it for as long as the job runs. */
-  #followOutput(job, node) {
-    const done = new AbortController();
-    let offset = 0;
-
-    const read = async () => {
-      if (!node.isConnected) return done.abort();
-      if (!node.checkVisibility()) return;
-
-      const params = { key: this.#key, id: job.id, offset, limit: OUTPUT_BYTES };
-      const page = await this.#connection.request("jobs.output", params);
-      const skips = page.size - page.nextOffset > SHOWN_PAGES * OUTPUT_BYTES;
-      offset = skips ? page.size - OUTPUT_BYTES : page.nextOffset;
-      addOutput(node, skips ? null : page.text);
-
-      if (offset < page.size) readAgain();
-      else if (job.status !== "running") done.abort();
+    const ontoggle = ({ currentTarget: { open } }) => {
+      const known = this.#outputs.get(id) ?? { text: "", offset: 0 };
+      if (open && !known.isOpen) this.refresh();
+      this.#outputs.set(id, Object.assign(known, { isOpen: open }));
     };
-    const readAgain = keepReading(read, OUTPUT_MILLISECONDS, AbortSignal.any([this.#signal, done.signal]));
+    return element("details.card.job", { open: running, ontoggle }, summary, element("div", {}, actions, output));
   }
-}
-
-/** Null stands for output that was skipped. */
-function addOutput(node, text) {
-  if (text === "") return;
-
-  const atEnd = node.scrollHeight - node.scrollTop - node.clientHeight < 20;
-  const all = text === null ? "" : node.textContent + text;
-  const kept = all.slice(-SHOWN_PAGES * OUTPUT_BYTES);
-  if (text === null || kept.length < all.length) node.textContent = `[Earlier output is left out.]\n${kept}`;
-  else node.append(text);
-
-  if (atEnd) node.scrollTop = node.scrollHeight;
-}
-
-function scheduleCard({ message, nextAt, every, cron, timezone }) {
-  const rule = cron ? `${cron} ${timezone ?? ""}` : every ? `Every ${duration(every)}` : "Once";
-  return element(
-    "article.card.schedule",
-    {},
-    element("p", {}, preview(message, 300)),
-    element("p.hint", {}, rule, " · next at ", timestamp(nextAt)),
-  );
 }
 
 function nothingYet() {
-  return emptyState("No jobs", "Background commands, subagents and schedules are listed here.");
+  return emptyState("No jobs", "Background commands and subagents are listed here.");
 }

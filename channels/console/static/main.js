@@ -2,13 +2,14 @@
 
 import { currentPlace, goTo, takeToken } from "./address.js";
 import { newId } from "./connection.js";
+import { ask, field } from "./dialog.js";
 import { byId, setText } from "./dom.js";
+import { Overview } from "./overview.js";
 import { startSearch } from "./search.js";
 import { SessionPage } from "./session.js";
 import { SessionList } from "./sessions.js";
-import { signIn, signOut } from "./sign-in.js";
+import { signIn, signOut, switchTo } from "./sign-in.js";
 import { showState } from "./states.js";
-import { thisTab } from "./storage.js";
 import { startTheme } from "./theme.js";
 import { Unsent } from "./unsent.js";
 
@@ -19,18 +20,21 @@ startTheme();
 const connection = await signIn();
 const unsent = new Unsent(connection);
 const sessionList = new SessionList(connection);
+const overview = new Overview(connection);
 let page = null;
 
 function route() {
   const token = takeToken();
-  if (token && thisTab.set("token", token)) return location.reload();
+  if (token) switchTo(token);
 
   const place = currentPlace();
   document.title = place.session ? `${place.session} · turnkeep` : "turnkeep";
-  byId("app").classList.toggle("in-session", Boolean(place.session));
-  byId("welcome").hidden = Boolean(place.session);
+  byId("app").classList.toggle("in-page", Boolean(place.session || place.view));
+  byId("overview").hidden = Boolean(place.session);
+  byId("to-overview").ariaCurrent = place.session ? null : "page";
   byId("session").hidden = !place.session;
   sessionList.select(place.session);
+  if (!place.session) overview.refresh();
 
   if (page?.holds(place)) return page.show(place);
   page?.close();
@@ -56,9 +60,15 @@ function showConnection() {
 }
 
 function askForKey() {
-  byId("new-key").value = `${connection.hello.auth.prefix}web:${newId().slice(0, 6)}`;
-  byId("new-dialog").showModal();
-  byId("new-key").select();
+  const value = `${connection.hello.auth.prefix}web:${newId().slice(0, 6)}`;
+  const typing = { maxlength: 512, autocapitalize: "off", spellcheck: "false" };
+  ask({
+    title: "New session",
+    text: "A key is any text. The session begins with its first message.",
+    fields: [field("Key", "input", { name: "key", value, required: true, ...typing })],
+    confirm: "Open",
+    submit: ({ key }) => goTo({ session: key }),
+  });
 }
 
 connection.on("connected", showConnection);
@@ -68,12 +78,12 @@ connection.on("disconnected", showConnection);
 connection.on("refused", () => location.reload());
 
 byId("new-session").addEventListener("click", askForKey);
-byId("first-session").addEventListener("click", askForKey);
-byId("new-form").addEventListener("submit", () => goTo({ session: byId("new-key").value }));
 byId("sign-out").addEventListener("click", signOut);
-byId("skip").addEventListener("click", () => (page ? focusSession() : byId("first-session").focus()));
-for (const cancel of document.querySelectorAll("dialog .cancel")) {
-  cancel.addEventListener("click", () => cancel.closest("dialog").close());
+byId("skip").addEventListener("click", () => (page ? focusSession() : byId("overview-title").focus()));
+
+// The browser would leave the page to show a dropped file.
+for (const name of ["dragover", "drop"]) {
+  addEventListener(name, (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
 }
 addEventListener("hashchange", route);
 

@@ -1,8 +1,12 @@
 // The search box: it narrows the list of sessions by key, and finds messages in every generation.
 
 import { linkTo } from "./address.js";
+import { gist } from "./arguments.js";
 import { byId, element, setText } from "./dom.js";
+import { reconcile } from "./lists.js";
+import { marked, patternOf } from "./marks.js";
 import { sleep } from "./pacing.js";
+import { keyText } from "./sessions.js";
 import { count } from "./text.js";
 import { ticking } from "./time.js";
 
@@ -26,11 +30,8 @@ export function startSearch(connection, sessionList) {
     try {
       const { hits } = await connection.request("sessions.search", { query: words, limit: HITS });
       const title = hits.length === HITS ? `The latest ${HITS} messages` : count(hits.length, "message");
-      if (!isStale())
-        show(
-          title,
-          hits.map((hit) => row(hit, words)),
-        );
+      const rows = hits.map((hit) => row(hit, words));
+      if (!isStale()) show(title, rows);
     } catch (error) {
       if (!isStale()) show(error.message, []);
     }
@@ -39,13 +40,14 @@ export function startSearch(connection, sessionList) {
   box.addEventListener("input", search);
   byId("search").addEventListener("submit", (event) => {
     event.preventDefault();
-    byId("lists").querySelector("a")?.focus();
+    byId("lists").querySelector("li a")?.focus();
   });
   addEventListener("keydown", (event) => {
     if (
       event.key !== "/" ||
       event.ctrlKey ||
       event.metaKey ||
+      byId("dialog").open ||
       event.target.matches("input, textarea, select")
     )
       return;
@@ -57,28 +59,27 @@ export function startSearch(connection, sessionList) {
 function show(title, rows) {
   byId("found").hidden = !title;
   setText(byId("found-title"), title);
-  byId("hits").replaceChildren(...rows);
+  reconcile(byId("hits"), rows);
 }
 
-function row({ sessionKey, message }, words) {
-  const link = element(
-    "a.listed",
-    { href: linkTo({ session: sessionKey, generation: message.generation, at: message.seq }) },
-    element("strong.one-line", {}, sessionKey),
-    ticking("age", message.at),
-    element("span.hint", {}, excerpt(message.text, words)),
-  );
-  return element("li", {}, link);
+function row({ sessionKey: session, message }, words) {
+  const { generation, seq, at, text, content } = message;
+  const calls = content.filter(({ type }) => type === "toolCall");
+  const said = [text, ...calls.map((call) => `${call.name}: ${gist(call.arguments)}`)].join(" ");
+  const link = () =>
+    element(
+      "a.listed",
+      { href: linkTo({ session, generation, at: seq, find: words }) },
+      element("strong", {}, keyText(session)),
+      ticking("age", at),
+      element("span.hint", {}, excerpt(said, patternOf(words))),
+    );
+  return { key: `${seq} ${session}`, version: words, draw: () => element("li", {}, link()) };
 }
 
 /** The text around the first of the words, with each of them marked. */
-function excerpt(text, words) {
-  const terms = words.match(/[\p{L}\p{N}\p{M}]+/gu) ?? ["$^"];
-  const pattern = new RegExp(`(${terms.join("|")})`, "iu");
+function excerpt(text, pattern) {
   const start = Math.max(text.search(pattern) - CHARACTERS_BEFORE, 0);
   const end = start + EXCERPT_CHARACTERS;
-
-  const parts = text.slice(start, end).split(pattern);
-  const marked = parts.map((part, index) => (index % 2 ? element("mark", {}, part) : part));
-  return [start > 0 && "…", ...marked, end < text.length && "…"];
+  return [start > 0 && "…", ...marked(text.slice(start, end), pattern), end < text.length && "…"];
 }

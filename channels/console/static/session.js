@@ -1,18 +1,19 @@
 // One open session: puts its parts together, and draws its bar.
 
 import { goTo, linkTo } from "./address.js";
-import { approvalCard } from "./calls.js";
 import { Composer } from "./composer.js";
 import { Conversation } from "./conversation.js";
-import { drawDeliveries } from "./deliveries.js";
-import { byId, element, emptyState, reconcile, setText } from "./dom.js";
+import { ask, closeDialog } from "./dialog.js";
+import { byId, element, emptyState, setText } from "./dom.js";
 import { announce, report } from "./feedback.js";
 import { Jobs } from "./jobs.js";
+import { reconcile } from "./lists.js";
+import { requestRows, troubleRows } from "./needs.js";
 import { drawLater } from "./pacing.js";
-import { showState } from "./states.js";
+import { activityOf, showState } from "./states.js";
 import { thisTab } from "./storage.js";
 import { tailOf } from "./tail.js";
-import { preview } from "./text.js";
+import { count, preview } from "./text.js";
 import { Timeline } from "./timeline.js";
 import { Transcript } from "./transcript.js";
 
@@ -45,7 +46,7 @@ export class SessionPage {
     this.#conversation = new Conversation(connection, key, (entry) => this.#changed(entry), signal);
     this.#transcript = new Transcript(this.#conversation, (turn) => this.#showTimeline(turn), signal);
     this.#timeline = new Timeline(this.#conversation, signal);
-    this.#jobs = new Jobs(connection, key, signal);
+    this.#jobs = new Jobs(this.#conversation, this.#change, signal);
     this.#composer = new Composer(key, (text, attachments) => this.#send(text, attachments), signal);
 
     this.#listen(signal);
@@ -58,6 +59,7 @@ export class SessionPage {
 
   close() {
     this.#closing.abort();
+    closeDialog();
   }
 
   /** Whether a place is in what has been loaded, so that showing it needs no new page. */
@@ -72,15 +74,14 @@ export class SessionPage {
     if (VIEWS.includes(place.view)) thisTab.set("view", place.view);
     this.#place = place;
     this.#draw();
-    this.#transcript.reveal(place.at);
+    this.#transcript.reveal(place.at, place.find);
   }
 
   #listen(signal) {
     const on = (id, name, listener) => byId(id).addEventListener(name, listener, { signal });
 
-    on("stop", "click", () => this.#change("chat.abort"));
-    on("reset", "click", () => byId("reset-dialog").showModal());
-    on("reset-form", "submit", () => this.#change("sessions.reset"));
+    on("stop", "click", () => this.#stop().catch(report));
+    on("reset", "click", () => this.#askToReset());
     on("generation", "change", ({ target }) => {
       const generation = target.selectedIndex === 0 ? 0 : Number(target.value);
       goTo({ session: this.#place.session, view: this.#place.view, generation });
@@ -94,12 +95,10 @@ export class SessionPage {
   /** Nothing of the last session may be seen, or pressed, while this one loads. */
   #clear() {
     setText(byId("session-key"), this.#place.session);
-    byId("session-key").title = this.#place.session;
     showState(byId("activity"), "loading");
-    for (const id of ["approvals", "deliveries"]) reconcile(byId(id), []);
-    for (const id of ["parent", "past", "stop"]) byId(id).hidden = true;
+    for (const id of ["approvals", "troubles"]) reconcile(byId(id), []);
+    for (const id of ["parent", "past", "stop", "approval-count"]) byId(id).hidden = true;
     byId("generation").hidden = document.activeElement !== byId("generation");
-    byId("reset-dialog").close();
     byId("composer").hidden = byId("reset").hidden = false;
     setText(byId("job-count"), "");
     this.#drawViews();
@@ -107,7 +106,11 @@ export class SessionPage {
 
   #fail(error) {
     this.close();
-    const draw = () => emptyState("This session cannot be shown", error.message);
+    const { session, generation } = this.#place;
+    const [what, href, way] = generation
+      ? ["generation", linkTo({ session }), "Go to the present one"]
+      : ["session", linkTo({ view: "overview" }), "Go to the overview"];
+    const draw = () => emptyState(`This ${what} cannot be shown`, error.message, element("a", { href }, way));
     reconcile(byId("tail"), [{ key: error, draw }]);
     showState(byId("activity"), "not shown");
     byId("composer").hidden = byId("reset").hidden = true;
@@ -124,10 +127,31 @@ export class SessionPage {
     this.#transcript.toLatest();
   }
 
-  /** The button that was pressed is about to go, so the focus moves on. */
-  #change(method, params = {}) {
-    this.#connection.change(method, { key: this.#place.session, ...params }).catch(report);
-    byId(matchMedia("(pointer: fine)").matches ? "draft" : "scroller").focus();
+  #change = async (method, params = {}) => {
+    const answer = await this.#connection.change(method, { key: this.#place.session, ...params });
+    this.#conversation.refresh();
+    return answer;
+  };
+
+  /** It names each thing that is on the page, so it cannot hit later work however late it arrives. */
+  #stop() {
+    const { turns, jobs } = stoppable(this.#conversation.status);
+    const unlessEnded = (error) => error.code === "NOT_FOUND" || Promise.reject(error);
+
+    // The last goes first, or each turn would start when the one before it is stopped.
+    return Promise.all([
+      ...turns.toReversed().map(({ turnId }) => this.#change("chat.abort", { turnId })),
+      ...jobs.map(({ id }) => this.#change("jobs.kill", { id }).catch(unlessEnded)),
+    ]);
+  }
+
+  #askToReset() {
+    ask({
+      title: "Reset this session?",
+      text: "Open turns are stopped, and the agent starts afresh. This generation stays readable.",
+      confirm: "Reset",
+      submit: () => this.#change("sessions.reset", { seen: this.#conversation.cursor }),
+    });
   }
 
   #showTimeline(turn) {
@@ -139,6 +163,7 @@ export class SessionPage {
 
   #draw() {
     const conversation = this.#conversation;
+    const focused = document.activeElement;
     this.#drawViews();
 
     const edit = (message) => {
@@ -149,11 +174,14 @@ export class SessionPage {
     if (conversation.loaded) {
       this.#drawBar(conversation);
       this.#drawDock(conversation);
-      drawDeliveries(conversation.key, conversation.status);
+      reconcile(byId("troubles"), troubleRows(conversation.status, this.#change));
       this.#timeline.refresh();
-      this.#jobs.draw(conversation.status);
+      this.#jobs.refresh();
     }
     this.#transcript.draw(tailOf(conversation, this.#unsent, this.#connection.connected, edit));
+
+    // The button that was pressed has gone, so the focus moves on.
+    if (!focused.checkVisibility()) byId(matchMedia("(pointer: fine)").matches ? "draft" : "scroller").focus();
   }
 
   #drawViews() {
@@ -170,14 +198,14 @@ export class SessionPage {
   }
 
   #drawBar({ status, generation }) {
-    showState(byId("activity"), this.#connection.connected ? status.activity : "out of reach");
+    showState(byId("activity"), this.#connection.connected ? activityOf(status) : "out of reach");
     setText(byId("job-count"), String(status.jobs.length || ""));
     byId("parent").hidden = !status.parent;
     byId("parent").href = linkTo({ session: status.parent });
 
     const latest = status.generation;
     const numbers = Array.from(
-      { length: Math.min(latest, LISTED_GENERATIONS) },
+      { length: Math.min(latest - (status.erasedGenerations ?? 0), LISTED_GENERATIONS) },
       (_, index) => latest - index,
     );
     const option = (value) => ({
@@ -191,13 +219,20 @@ export class SessionPage {
   }
 
   #drawDock({ key, status, isPast }) {
-    const decide = (id, decision) => this.#change("approvals.resolve", { id, decision });
-    const row = (approval) => ({ key: approval.id, draw: () => approvalCard(approval, key, decide) });
+    const requests = isPast ? [] : requestRows(status, this.#change);
+    const { turns, jobs } = stoppable(status);
 
-    reconcile(byId("approvals"), isPast ? [] : status.approvals.map(row));
-    byId("stop").hidden = status.turns.length === 0;
+    reconcile(byId("approvals"), requests);
+    setText(byId("approval-count"), `${count(status.approvals.length, "approval")} to decide`);
+    byId("approval-count").hidden = isPast || status.approvals.length < 2;
+    byId("stop").hidden = turns.length + jobs.length === 0;
     byId("composer").hidden = byId("reset").hidden = isPast;
     byId("past").hidden = !isPast;
     byId("to-present").href = linkTo({ session: key, view: this.#place.view });
   }
+}
+
+/** As `/stop` does, it spares background commands, unless they are a subagent's own work. */
+function stoppable({ turns, jobs, parent }) {
+  return { turns, jobs: jobs.filter(({ child }) => child || parent) };
 }

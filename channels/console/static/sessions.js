@@ -1,25 +1,29 @@
-// The list of sessions with their live state. Those that need someone come first, then the latest.
+// The list of sessions with their live state, the latest first.
 
 import { linkTo } from "./address.js";
-import { byId, element, reconcile, setText } from "./dom.js";
+import { byId, element, setText } from "./dom.js";
 import { report } from "./feedback.js";
+import { reconcile } from "./lists.js";
 import { drawLater, keepReading } from "./pacing.js";
-import { stateLabel } from "./states.js";
-import { count } from "./text.js";
+import { stateLabel, statesOf } from "./states.js";
 import { ticking } from "./time.js";
 
-const PAGE_SESSIONS = 500;
+const PAGE_SESSIONS = 100;
+const MOST_SESSIONS = 1000;
 
-// Events tell of this gateway's sessions. Those of other gateways on the store are found by reading.
+// Few enough that the messages found are in sight below them.
+const PAGE_MATCHES = 5;
+
+// Another gateway's news can be lost, and says nothing of a change that adds no entry.
 const READ_MILLISECONDS = 10_000;
 
 export class SessionList {
   #connection;
   #refresh;
   #drawSoon;
-  #sessions = new Map();
-  #loaded = false;
-  #pages = 1;
+  #sessions = null;
+  #news = [];
+  #limit = PAGE_SESSIONS;
   #hasMore = false;
   #filter = "";
   #current = "";
@@ -33,9 +37,12 @@ export class SessionList {
     this.#refresh = keepReading(() => this.#read(), READ_MILLISECONDS);
 
     connection.on("connected", () => subscribe().then(this.#refresh));
-    connection.on("sessions.changed", ({ sessions }) => this.#take(sessions));
+    connection.on("sessions.changed", ({ sessions }) => {
+      this.#news = this.#latest([...this.#news, ...sessions]);
+      this.#drawSoon();
+    });
     byId("more-sessions").addEventListener("click", () => {
-      this.#pages += 1;
+      this.#limit = Math.min(this.#limit + PAGE_SESSIONS, MOST_SESSIONS);
       this.#refresh();
     });
   }
@@ -47,59 +54,48 @@ export class SessionList {
 
   filter(text) {
     this.#filter = text;
+    this.#limit = text ? PAGE_MATCHES : PAGE_SESSIONS;
     this.#draw();
-    if (this.#hasMore) this.#refresh();
+    this.#refresh();
   }
 
   async #read() {
-    const everyPage = { limit: PAGE_SESSIONS, includeDeleted: true };
-    const list = (params) => this.#connection.request("sessions.list", { ...everyPage, ...params });
-    const sessions = [];
-    let hasMore = true;
+    const [text, limit, known] = [this.#filter, this.#limit, new Set(this.#news)];
+    const page = await (text
+      ? this.#connection.request("sessions.find", { text, limit })
+      : this.#connection.request("sessions.list", { order: "recent", limit }));
+    if (text !== this.#filter) return;
 
-    for (let pages = 0; hasMore && pages < this.#pages; pages++) {
-      const page = await list({ after: sessions.at(-1)?.sessionKey });
-      sessions.push(...page.sessions);
-      hasMore = page.hasMore;
-    }
-
-    // The gateway lists by key, so what is at work or sought may lie beyond these pages.
-    if (hasMore) sessions.push(...(await list({ active: true })).sessions);
-    if (hasMore && this.#filter) sessions.push(...(await list({ prefix: this.#filter })).sessions);
-
-    this.#hasMore = hasMore;
-    this.#loaded = true;
-    this.#take(sessions);
-  }
-
-  /** A page may be older than an event that came before it. */
-  #take(sessions) {
-    for (const session of sessions) {
-      const known = this.#sessions.get(session.sessionKey);
-      if (!known || known.updated <= session.updated) this.#sessions.set(session.sessionKey, session);
-    }
+    // The page may be older than the events that came while it was on its way.
+    this.#news = this.#news.filter((session) => !known.has(session));
+    this.#sessions = page.sessions;
+    this.#hasMore = page.hasMore;
     this.#drawSoon();
   }
 
-  #draw() {
-    if (!this.#loaded) return;
-
+  /** The newest row of each session that matches, the latest first. */
+  #latest(sessions) {
     const needle = this.#filter.toLowerCase();
-    const matches = ({ sessionKey, deleted }) => !deleted && sessionKey.toLowerCase().includes(needle);
-    const found = [...this.#sessions.values()].filter(matches).sort(byUrgency);
-    const shown = found.slice(0, this.#pages * PAGE_SESSIONS);
-
-    reconcile(
-      byId("sessions"),
-      shown.map((session) => row(session, session.sessionKey === this.#current)),
-    );
-    setText(byId("sessions-note"), shown.length || needle ? "" : "There are no sessions yet.");
-    byId("more-sessions").hidden = !this.#hasMore && shown.length === found.length;
+    const oldestFirst = sessions.toSorted((one, other) => one.updated - other.updated);
+    return [...new Map(oldestFirst.map((session) => [session.sessionKey, session])).values()]
+      .filter(({ sessionKey }) => sessionKey.toLowerCase().includes(needle))
+      .sort((one, other) => other.updated - one.updated)
+      .slice(0, MOST_SESSIONS);
   }
-}
 
-function byUrgency(one, other) {
-  return Math.sign(other.pendingApprovals) - Math.sign(one.pendingApprovals) || other.updated - one.updated;
+  #draw() {
+    if (!this.#sessions) return;
+
+    const found = this.#latest([...this.#sessions, ...this.#news]).filter(({ deleted }) => !deleted);
+    const hasMore = this.#hasMore || found.length > this.#limit;
+    const isFull = hasMore && this.#limit === MOST_SESSIONS;
+    const note = found.length || this.#filter ? "" : "There are no sessions yet.";
+
+    const rows = found.slice(0, this.#limit).map((session) => row(session, session.sessionKey === this.#current));
+    reconcile(byId("sessions"), rows);
+    setText(byId("sessions-note"), isFull ? "Search for a part of a key to find the others." : note);
+    byId("more-sessions").hidden = !hasMore || isFull;
+  }
 }
 
 function row(session, isCurrent) {
@@ -108,8 +104,8 @@ function row(session, isCurrent) {
   const draw = () => {
     const link = element(
       "a.listed",
-      { href: linkTo({ session: key }), title: key, "aria-current": isCurrent && "page" },
-      element("strong.one-line", {}, key),
+      { href: linkTo({ session: key }), "aria-current": isCurrent && "page" },
+      element("strong", {}, keyText(key)),
       ticking("age", updated),
       element(
         "span.states",
@@ -120,15 +116,10 @@ function row(session, isCurrent) {
     return element("li", {}, link);
   };
 
-  // A busy session is stored many times a second, and a row that is redrawn loses a click.
-  return { key, version: `${Math.floor(updated / 30)} ${states} ${isCurrent}`, draw };
+  return { key, version: `${updated} ${states} ${isCurrent}`, draw };
 }
 
-function statesOf({ activity, openTurns, runningJobs, undeliverableCount }) {
-  return [
-    [activity],
-    openTurns > 1 && [count(openTurns, "turn")],
-    runningJobs > 0 && [count(runningJobs, "job"), "busy"],
-    undeliverableCount > 0 && [`${undeliverableCount} undeliverable`, "bad"],
-  ].filter(Boolean);
+/** Keys often differ only at the end, so one is never cut. It breaks after a colon if it can. */
+export function keyText(key) {
+  return key.split(/(?<=:)/).flatMap((part) => [part, element("wbr")]);
 }

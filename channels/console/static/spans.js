@@ -23,6 +23,11 @@ export function barsOf({ spans, status }, now) {
   return bars.filter((bar) => bar.kind !== "wait" || bar.open || bar.end - bar.start >= SHORTEST_WAIT);
 }
 
+/** From the note that records an approval's end. */
+export function decisionIn(text = "") {
+  return /\): ([a-z-]+)/.exec(text)?.[1];
+}
+
 export function tokensOf({ spans }) {
   return spans.flatMap((span) => Object.values(span.usage ?? {})).reduce((sum, tokens) => sum + tokens, 0);
 }
@@ -36,19 +41,11 @@ function describe(span, earlier) {
     case "retry":
       return { kind: "failure", label: "Model failed", cause: span.text };
     case "approval":
-      return { kind: "approval", label: DECISIONS[/\): (\S+)/.exec(span.text)?.[1]] ?? "Approval" };
+      return { kind: "approval", label: DECISIONS[decisionIn(span.text)] ?? "Approval" };
     case "tool":
       return { kind: span.error ? "failure" : "tool", label: span.name, cause: span.error && span.text };
-    case "crash": {
-      // The log cannot hold the moment of a crash. It came after the last thing that was stored.
-      const start = Math.max(span.started, lastEnd(earlier.filter(({ ended }) => ended < span.ended)));
-      return {
-        kind: "crash",
-        label: "Restart",
-        start,
-        cause: "The gateway stopped, and the next one resumed the turn.",
-      };
-    }
+    case "crash":
+      return { kind: "crash", label: "Restart", cause: "The gateway stopped, and the next one resumed the turn." };
     default: {
       // What a notice cuts short has no span of its own.
       const start = lastEnd(earlier) || span.started;

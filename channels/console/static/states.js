@@ -1,10 +1,12 @@
 // The word and the colour for each state of a session, a turn or a job.
 
 import { element, setText } from "./dom.js";
+import { count } from "./text.js";
 
 const TONES = {
   running: "busy",
   summarising: "busy",
+  working: "busy",
   connected: "good",
   answered: "good",
   finished: "good",
@@ -13,10 +15,29 @@ const TONES = {
   aborted: "warning",
   interrupted: "warning",
   failed: "bad",
+  damaged: "bad",
   timed_out: "bad",
 };
 
 export const toneOf = (state) => TONES[state] ?? "quiet";
+
+/** A session with no open turn is still at work while a job or a subagent is. */
+export function activityOf({ activity, runningJobs, damage }) {
+  if (damage) return "damaged";
+  return activity === "idle" && runningJobs > 0 ? "working" : activity;
+}
+
+/** The arguments of a `stateLabel` for each thing that a session's row says. */
+export function statesOf(session) {
+  const { openTurns, runningJobs, isDelayed, outbox, undeliverableCount } = session;
+  return [
+    [activityOf(session)],
+    openTurns > 1 && [count(openTurns, "turn")],
+    runningJobs > 0 && [count(runningJobs, "job"), "busy"],
+    isDelayed && [count(outbox, "reply stuck", "replies stuck"), "bad"],
+    undeliverableCount > 0 && [`${undeliverableCount} undeliverable`, "bad"],
+  ].filter(Boolean);
+}
 
 export function stateLabel(state, tone = toneOf(state)) {
   return showState(element("span.state"), state, tone);

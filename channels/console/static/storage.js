@@ -1,35 +1,54 @@
 // What the browser keeps. Storage may be full or switched off, and the console works without it.
 
-function shelf(open) {
-  return {
-    get(name) {
-      try {
-        return JSON.parse(open().getItem(`turnkeep.${name}`));
-      } catch {
-        return null;
-      }
-    },
+class Shelf {
+  #open;
+  #unsaved = new Set();
+  #isClosed = false;
 
-    /** Null or "" removes it. Returns whether that worked. */
-    set(name, value) {
-      try {
-        open().removeItem(`turnkeep.${name}`);
-        if (value) open().setItem(`turnkeep.${name}`, JSON.stringify(value));
-        return true;
-      } catch {
-        return false;
-      }
-    },
+  constructor(open) {
+    this.#open = open;
+    addEventListener("beforeunload", (event) => this.#unsaved.size && event.preventDefault());
+  }
 
-    clear() {
-      try {
-        open().clear();
-      } catch {
-        // Then nothing was kept either.
-      }
-    },
-  };
+  get(name) {
+    try {
+      return JSON.parse(this.#open().getItem(`turnkeep.${name}`));
+    } catch {
+      return null;
+    }
+  }
+
+  /** Null or "" removes it. Returns whether that worked. `room` is how full the storage may become. */
+  set(name, value, room = Infinity) {
+    try {
+      const [storage, text] = [this.#open(), JSON.stringify(value)];
+      if (this.#isClosed || (room < Infinity && (Object.values(storage).join("") + text).length > room)) return false;
+
+      if (value) storage.setItem(`turnkeep.${name}`, text);
+      else storage.removeItem(`turnkeep.${name}`);
+      return true;
+    } catch {
+      return false;
+    }
+  }
+
+  /** For a person's own work: if it cannot be stored, the browser asks before it leaves the page. */
+  keep(name, value, room) {
+    if (this.set(name, value, room) || !value || this.#isClosed) this.#unsaved.delete(name);
+    else this.#unsaved.add(name);
+  }
+
+  /** Empties it, and takes nothing more from this page. */
+  close() {
+    this.#isClosed = true;
+    this.#unsaved.clear();
+    try {
+      this.#open().clear();
+    } catch {
+      // Then nothing was kept either.
+    }
+  }
 }
 
-export const thisTab = shelf(() => sessionStorage);
-export const thisDevice = shelf(() => localStorage);
+export const thisTab = new Shelf(() => sessionStorage);
+export const thisDevice = new Shelf(() => localStorage);

@@ -1,10 +1,11 @@
 // The rows below the stored entries: the reply being written, and the messages that are not in history yet.
 
+import { gist } from "./arguments.js";
 import { button, element } from "./dom.js";
 import { question } from "./entries.js";
 import { markdown } from "./markdown.js";
 import { stateLabel } from "./states.js";
-import { clipped, codeBlock, count } from "./text.js";
+import { clipped, codeBlock, preview, withoutTerminalCodes } from "./text.js";
 
 const OUTPUT_LINES = 8;
 
@@ -16,16 +17,21 @@ export function tailOf(conversation, unsent, connected, edit) {
   const begun = new Set(entries.filter((entry) => entry.kind === "message").map((entry) => entry.turnId));
   const queued = entries.filter((entry) => entry.kind === "queued" && !begun.has(entry.turnId));
   const stored = new Set([...begun, ...queued.map((entry) => entry.turnId)]);
+  const queuedEarlier = conversation.openTurns.filter(({ running, turnId }) => {
+    return conversation.hasEarlier && !running && !stored.has(turnId);
+  });
+  for (const { turnId } of queuedEarlier) stored.add(turnId);
   const unconfirmed = unsent.of(conversation.key).filter((message) => !stored.has(message.id));
 
   return [
     ...(connected ? workRows(conversation) : []),
+    ...queuedEarlier.map(({ turnId, text }) => queuedRow({ seq: turnId, message: saying(text) })),
     ...queued.filter((entry) => entry.message.role === "user").map((entry) => queuedRow(entry, conversation)),
     ...unconfirmed.map((message) => unsentRow(message, connected, unsent, edit)),
   ];
 }
 
-function workRows({ streamed, output, openTurns, status }) {
+function workRows({ streamed, outputs, openTurns, status }) {
   if (streamed) {
     const draw = () =>
       element("article.message.streaming", { "aria-busy": "true" }, clipped(streamed, markdown));
@@ -36,14 +42,19 @@ function workRows({ streamed, output, openTurns, status }) {
   if (!turn || status.approvals.length) return [];
 
   const doing = turn.why.replace(/^waits/, "waiting").replace(/^runs/, "running");
-  const lines = output.trimEnd().split("\n").slice(-OUTPUT_LINES).join("\n");
-  const rows = [
+  return [
     { key: "work", version: doing, draw: () => element("p.working", {}, stateLabel(doing, "busy")) },
+    ...(status.calls ?? []).flatMap((call) => outputRows(call, outputs.get(call.id) ?? call.output ?? "")),
   ];
-  return lines
-    ? [...rows, { key: "output", version: lines, draw: () => codeBlock(lines, "Output so far") }]
-    : rows;
 }
+
+function outputRows({ id, tool, arguments: json }, output) {
+  const lines = withoutTerminalCodes(output).trimEnd().split("\n").slice(-OUTPUT_LINES).join("\n");
+  const draw = () => codeBlock(lines, `Output so far of ${tool}: ${preview(gist(json), 60)}`);
+  return lines ? [{ key: `output ${id}`, version: lines, draw }] : [];
+}
+
+const saying = (text) => ({ content: [{ type: "text", text }] });
 
 function queuedRow({ seq, message }, conversation) {
   return {
@@ -54,7 +65,7 @@ function queuedRow({ seq, message }, conversation) {
 
 function unsentRow(message, connected, unsent, edit) {
   const { text, attachments, problem } = message;
-  const files = attachments.length > 0 && element("span", {}, count(attachments.length, "attachment"));
+  const files = () => attachments.map(({ fileName }) => element("span", {}, fileName));
   const remarks = () => {
     if (!problem) return [connected ? "Sending…" : "Will be sent when the gateway is back"];
     return [
@@ -64,7 +75,7 @@ function unsentRow(message, connected, unsent, edit) {
     ];
   };
 
-  const draw = () => waiting({ content: [{ type: "text", text }] }, null, files, ...remarks());
+  const draw = () => waiting(saying(text), null, ...files(), ...remarks());
   return { key: message.id, version: `${connected} ${problem}`, draw };
 }
 

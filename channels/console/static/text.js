@@ -22,13 +22,16 @@ export function preview(text, length = 120) {
 export function clipped(text, draw) {
   if (text.length <= SHOWN_CHARACTERS) return draw(text);
 
-  const whole = element("div.clipped", { tabindex: -1 }, draw(text.slice(0, SHOWN_CHARACTERS)));
-  const showAll = () => {
+  const showAll = ({ currentTarget: { parentNode: whole } }) => {
     whole.replaceChildren(codeBlock(text, "All of it"));
     whole.focus({ preventScroll: true });
   };
-  whole.append(button(".quiet", `Show all ${count(text.length, "character")}`, showAll));
-  return whole;
+  return element(
+    "div.clipped",
+    { tabindex: -1 },
+    draw(text.slice(0, SHOWN_CHARACTERS)),
+    button(".quiet", `Show all ${count(text.length, "character")}`, showAll),
+  );
 }
 
 export function codeBlock(text, caption = "") {
@@ -41,18 +44,22 @@ export function codeBlock(text, caption = "") {
 }
 
 function copyButton(text) {
-  const copy = async () => {
+  const copy = async ({ currentTarget: control }) => {
     await navigator.clipboard.writeText(text);
     announce("Copied.");
     control.replaceChildren(icon("check"));
     setTimeout(() => control.replaceChildren(icon("copy")), 1500);
   };
-  const control = button(".plain", icon("copy"), () => copy().catch(report), { "aria-label": "Copy" });
-  return control;
+  return button(".plain", icon("copy"), (click) => copy(click).catch(report), { "aria-label": "Copy" });
 }
 
 /** Spells out the characters that could hide or reorder part of what a person is asked to approve. */
 export function visible(text) {
   const escape = (character) => `\\u{${character.codePointAt(0).toString(16)}}`;
   return text.replace(/(?![\n\t])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, escape);
+}
+
+/** Takes out a terminal's codes for colour, cursor and title, also one that the text's end cuts short. */
+export function withoutTerminalCodes(text) {
+  return text.replace(/\x1b(?:\[[0-?]*[ -/]*(?:[@-~]|$)|\][^\x07\x1b\n]*\x07?|[ -/]*(?:[0-~]|$))/g, "");
 }

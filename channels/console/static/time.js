@@ -6,6 +6,8 @@ const MINUTE = 60;
 const HOUR = 60 * MINUTE;
 const DAY = 24 * HOUR;
 
+const UNITS = { d: DAY, h: HOUR, min: MINUTE, s: 1 };
+
 const timeOfDay = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });
 const dateAndTime = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 
@@ -20,9 +22,25 @@ export function setClock(seconds) {
 export function duration(seconds) {
   if (seconds < 0.9995) return `${Math.max(Math.round(seconds * 1000), 0)} ms`;
   if (seconds < 10) return `${seconds.toFixed(1)} s`;
-  if (seconds < MINUTE || seconds >= DAY) return roughly(seconds);
-  if (seconds < HOUR) return `${roughly(seconds)} ${roughly(seconds % MINUTE)}`;
-  return `${roughly(seconds)} ${Math.floor((seconds % HOUR) / MINUTE)} min`;
+  return exactly(seconds - (seconds % (seconds < HOUR ? 1 : seconds < DAY ? MINUTE : HOUR)));
+}
+
+/** Such as "1 d 12 h". */
+export function exactly(seconds) {
+  const parts = [];
+  for (const [unit, length] of Object.entries(UNITS)) {
+    const number = length === 1 ? Number(seconds.toFixed(3)) : Math.floor(seconds / length);
+    seconds -= number * length;
+    if (number) parts.push(`${number} ${unit}`);
+  }
+  return parts.join(" ");
+}
+
+/** Reads what `exactly` writes. */
+export function secondsIn(text) {
+  const part = /(\d+(?:\.\d+)?) *(d|h|min|s)/g;
+  if (text.replace(part, "").trim()) throw new Error(`“${text}” is no interval. Use d, h, min and s, as in 1 h 30 min.`);
+  return [...text.matchAll(part)].reduce((sum, [, number, unit]) => sum + number * UNITS[unit], 0);
 }
 
 function roughly(seconds) {

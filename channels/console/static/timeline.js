@@ -1,8 +1,9 @@
 // Draws a chart for each turn that the chat holds, the newest on top.
 
 import { linkTo } from "./address.js";
-import { byId, element, emptyState, reconcile } from "./dom.js";
+import { byId, element, emptyState } from "./dom.js";
 import { report } from "./feedback.js";
+import { reconcile } from "./lists.js";
 import { keepReading } from "./pacing.js";
 import { barsOf, tokensOf } from "./spans.js";
 import { stateLabel } from "./states.js";

@@ -1,8 +1,10 @@
 // The scrolling chat. It holds a window of the log, moves it as the reader scrolls, and keeps their place.
 
-import { byId, emptyState, reconcile } from "./dom.js";
+import { byId, emptyState, notify } from "./dom.js";
 import { rowsOf } from "./entries.js";
 import { report } from "./feedback.js";
+import { reconcile } from "./lists.js";
+import { markWithin } from "./marks.js";
 
 const END_PIXELS = 40;
 const LOOK_AHEAD_PIXELS = 600;
@@ -53,20 +55,27 @@ export class Transcript {
     restorePlace();
   }
 
-  /** Marks the row of an entry, or the nearest one before it. 0 marks none. */
-  reveal(seq) {
+  /** Marks the row of an entry, or the nearest one before it, and any words in it. 0 marks none. */
+  reveal(seq, words) {
     const rows = [...byId("messages").children];
+    const own = rows.filter(({ dataset }) => dataset.seq.split(" ").includes(String(seq)));
+    for (const fold of own.filter((node) => node instanceof HTMLDetailsElement)) {
+      fold.open = true;
+      notify(fold, "toggle");
+    }
+
+    const mark = words ? own.map((node) => markWithin(node, words)).find(Boolean) : null;
     const row =
-      rows.find((node) => Number(node.dataset.seq) === seq) ??
-      rows.findLast((node) => node.dataset.seq < seq);
+      own.find((node) => node.contains(mark)) ?? own[0] ?? rows.findLast((node) => parseInt(node.dataset.seq) < seq);
     rows.forEach((node) => node.classList.toggle("sought", node === row));
     if (!row) return;
 
-    if (row instanceof HTMLDetailsElement) row.open = true;
     row.tabIndex = -1;
     row.focus({ preventScroll: true });
 
-    this.#scrollTo(row.offsetTop - this.#scroller.clientHeight / 3);
+    // A mark may be in a block of code, which scrolls by itself.
+    if (mark) mark.scrollIntoView({ block: "center" });
+    this.#scrollTo(mark ? this.#scroller.scrollTop : row.offsetTop - this.#scroller.clientHeight / 3);
     this.#setFollowing();
   }
 

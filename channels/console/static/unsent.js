@@ -1,24 +1,32 @@
 // Messages that the gateway has not confirmed. Each keeps its id, also across a reload, so it is stored once.
 
+import { release, withContent } from "./attachments.js";
 import { newId } from "./connection.js";
 import { sleep } from "./pacing.js";
 import { thisTab } from "./storage.js";
 
 const RETRY_MILLISECONDS = 1000;
+const OUT_OF_REACH = "The gateway was out of reach.";
+
+// A slash command acts on what the session is doing now, so only a person may send it later.
+const isCommand = ({ text }) => /^\s*\/\w+(\s|$)/.test(text);
 
 /** Emits `change`. A message is `{id, key, text, attachments, problem}`; with a problem, it was refused. */
 export class Unsent extends EventTarget {
   #connection;
   #messages = thisTab.get("unsent") ?? [];
-  #stored = true;
   #busy = new Set();
 
   constructor(connection) {
     super();
     this.#connection = connection;
+    for (const command of this.#messages.filter(isCommand)) command.problem ||= "The page was reloaded.";
     for (const { key } of this.#messages) this.#flush(key);
 
-    addEventListener("beforeunload", (event) => this.#stored || event.preventDefault());
+    connection.on("disconnected", () => {
+      for (const command of this.#messages.filter(isCommand)) command.problem ||= OUT_OF_REACH;
+      this.#save();
+    });
   }
 
   of(key) {
@@ -26,7 +34,8 @@ export class Unsent extends EventTarget {
   }
 
   add(key, text, attachments) {
-    this.#messages.push({ id: newId(), key, text, attachments, problem: "" });
+    const problem = isCommand({ text }) && !this.#connection.connected ? OUT_OF_REACH : "";
+    this.#messages.push({ id: newId(), key, text, attachments, problem });
     this.#save();
     this.#flush(key);
   }
@@ -54,20 +63,22 @@ export class Unsent extends EventTarget {
 
   async #send(message) {
     const { id, key, text, attachments } = message;
-    const params = { key, message: text, attachments, idempotencyKey: id, subscribe: false };
     try {
-      await this.#connection.request("chat.send", params);
+      const files = await Promise.all(attachments.map(withContent));
+      const params = { key, message: text, attachments: files, idempotencyKey: id, subscribe: false };
+      await this.#connection[isCommand(message) ? "change" : "request"]("chat.send", params);
+      attachments.forEach(release);
       this.remove(message);
     } catch (error) {
       // A full queue is for the user to deal with. Waiting on it would hold up their /stop.
-      if (error.retryable && error.code !== "BUSY") return sleep(RETRY_MILLISECONDS);
+      if (error.retryable && error.code !== "BUSY" && !isCommand(message)) return sleep(RETRY_MILLISECONDS);
       message.problem = error.message;
       this.#save();
     }
   }
 
   #save() {
-    this.#stored = thisTab.set("unsent", this.#messages) || this.#messages.length === 0;
+    thisTab.keep("unsent", this.#messages.length ? this.#messages : null);
     this.dispatchEvent(new Event("change"));
   }
 }

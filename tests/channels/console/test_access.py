@@ -1,13 +1,13 @@
 """By keyboard, on a phone, and in either theme."""
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.channels.console.gestures import box, chat, listed, press, replies
 from tests.channels.console.testbed import call
 from tests.support.browser import PHONE
 
-WORST_CONTRAST = """() => {
+# Text, and the icons of controls. A pseudo-class can be forced only through the debugging protocol.
+ILLEGIBLE = """() => {
   const luminance = (colour) => {
     const linear = (value) => ((value / 255 + 0.055) / 1.055) ** 2.4;
     const [red, green, blue] = colour.match(/[\\d.]+/g).map(linear);
@@ -18,11 +18,50 @@ WORST_CONTRAST = """() => {
     return colour.startsWith("rgba") ? behind(node.parentElement) : colour;
   };
   const hasText = (node) => [...node.childNodes].some((child) => child instanceof Text && child.data.trim());
-  const ratios = [...document.querySelectorAll("#app *")]
-    .filter((node) => hasText(node) && node.checkVisibility())
-    .map((node) => luminance(getComputedStyle(node).color) / luminance(behind(node)));
-  return Math.min(...ratios.map((ratio) => Math.max(ratio, 1 / ratio)));
+  const isFaint = (node) => {
+    const ratio = luminance(getComputedStyle(node).color) / luminance(behind(node));
+    return Math.max(ratio, 1 / ratio) < 4.5;
+  };
+  return [...document.querySelectorAll("body *")]
+    .filter((node) => (hasText(node) || node.matches(".icon, input, select")) && node.checkVisibility())
+    .filter(isFaint)
+    .map((node) => node.outerHTML.slice(0, 100));
 }"""
+
+CONTROLS = "a, button, input, select, summary, textarea"
+
+UNREACHED = f"""() => [...document.querySelectorAll("{CONTROLS}")]
+  .filter((node) => node.checkVisibility() && !node.disabled && !node.wasFocused)
+  .map((node) => node.outerHTML.slice(0, 100))"""
+
+SHOWS_FOCUS = """() => {
+  const node = document.activeElement;
+  node.wasFocused = true;
+  const outlined = node.closest("#composer:has(textarea:focus)") ?? node;
+  return node === document.body || getComputedStyle(outlined).outlineStyle !== "none";
+}"""
+
+
+def assert_legible(page):
+    debugger = page.context.new_cdp_session(page)
+    debugger.send("DOM.enable")
+    debugger.send("CSS.enable")
+    root = debugger.send("DOM.getDocument")["root"]["nodeId"]
+    controls = debugger.send("DOM.querySelectorAll", {"nodeId": root, "selector": CONTROLS})["nodeIds"]
+
+    for state in (["hover"], ["active"], ["focus", "focus-visible"], []):
+        for control in controls:
+            debugger.send("CSS.forcePseudoState", {"nodeId": control, "forcedPseudoClasses": state})
+        for scheme in ("light", "dark"):
+            page.evaluate("(scheme) => (document.documentElement.dataset.theme = scheme)", scheme)
+            assert page.evaluate(ILLEGIBLE) == [], (state, scheme)
+
+
+def assert_reached_by_tab(page):
+    for _ in range(page.locator(f":is({CONTROLS}, [tabindex]):visible").count() + 2):
+        page.keyboard.press("Tab")
+        assert page.evaluate(SHOWS_FOCUS)
+    assert page.evaluate(UNREACHED) == []
 
 
 def test_a_session_is_started_and_a_call_approved_without_a_pointer(stage, new_page):
@@ -61,6 +100,7 @@ def test_a_phone_shows_one_pane_at_a_time_and_nothing_sticks_out(stage, new_page
     page = new_page(**PHONE)
     page.goto(stage.link())
 
+    assert listed(page, key).locator("strong").evaluate("(key) => key.scrollWidth <= key.clientWidth")
     listed(page, key).tap()
     box(page).fill("Wide")
     press(page, "Send")
@@ -95,18 +135,33 @@ def test_a_chat_that_grew_behind_another_pane_still_shows_its_end(stage, new_pag
     expect(chat(page).get_by_text("Second end.")).to_be_in_viewport()
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_all_text_is_legible_and_the_other_theme_is_remembered(stage, new_page, scheme):
+def test_each_control_of_each_page_is_legible_in_each_state_and_reached_by_tab(idle_stage, new_page):
+    stage = idle_stage
+    stage.start(refused={"main": "Hello"})
     stage.script("Run", ["Trying.", call("missing"), call("exec", command="true")])
-    stage.say("main", "Hello")
     stage.send("main", "Run")
-    page = new_page(color_scheme=scheme)
-    page.goto(stage.link(session="main"))
-    expect(page.locator(".span[data-kind=approval]")).to_be_visible()
+    stage.ask("schedules.add", key="main", message="Report", every=3600)
+    page = new_page()
 
-    assert page.evaluate(WORST_CONTRAST) >= 4.5
+    for link, last_drawn in (
+        (stage.url, "#token"),
+        (stage.link(session="main"), ".span[data-kind=approval]"),
+        (f"{stage.url}#session=main&view=jobs", ".schedule"),
+        (f"{stage.url}#view=overview", "#overview:has(.approval) .chart >> nth=0"),
+    ):
+        page.goto(link)
+        expect(page.locator(last_drawn)).to_be_visible()
+        assert_legible(page)
+        assert_reached_by_tab(page)
 
-    expect(page.locator("html")).to_have_css("color-scheme", scheme)
+    press(page, "New session")
+    assert_legible(page)
+
+
+def test_the_other_theme_is_remembered(stage, new_page):
+    page = new_page(color_scheme="dark")
+    page.goto(stage.link())
+    expect(page.locator("html")).to_have_css("color-scheme", "dark")
     press(page, "Dark theme")
     page.reload()
-    expect(page.locator("html")).to_have_css("color-scheme", "dark" if scheme == "light" else "light")
+    expect(page.locator("html")).to_have_css("color-scheme", "light")

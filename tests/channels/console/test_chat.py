@@ -7,6 +7,7 @@ from tests.channels.console.gestures import box, chat, listed, press, replies, s
 from tests.channels.console.testbed import MOST_QUEUED, call, fail, hold
 
 PIXEL = base64.b64decode("R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7")
+BUSY = [[call("look_up", what=f"more {n}") for n in range(60)]]
 
 
 def test_a_reply_streams_and_is_then_shown_once(stage, page):
@@ -69,7 +70,8 @@ def test_an_approval_shows_exactly_what_is_asked_and_takes_each_answer(stage, pa
 
     write(page, "Run")
     expect(replies(page)).to_have_count(4)
-    expect(chat(page).locator("summary")).to_contain_text(["failed", "done", "done", "done"])
+    expect(chat(page).locator("summary")).to_contain_text(["denied", "done", "done", "done"])
+    expect(chat(page).locator("summary").first).not_to_contain_text("ms")
 
 
 def test_stop_ends_the_run_and_what_waits_with_a_notice_each(stage, page):
@@ -189,8 +191,7 @@ def test_an_undeliverable_reply_is_flagged_and_found_after_a_reset(idle_stage, n
     write(page, "/new")
     expect(chat(page)).to_contain_text("Generation 2")
 
-    page.get_by_text("1 reply could not be delivered").click()
-    expect(page.locator("#deliveries")).to_contain_text("the bot was blocked by the user")
+    expect(page.locator("#troubles")).to_contain_text("the bot was blocked by the user")
     page.get_by_role("link", name="The reply for telegram").click()
     expect(page.locator(".sought")).to_contain_text("You said: Hello")
 
@@ -208,3 +209,73 @@ def test_a_fork_charts_its_own_turns_and_a_deleted_session_leaves_the_page(stage
     expect(page.locator(".turn")).to_have_count(0)
     expect(listed(page, "main")).to_have_count(0)
     expect(page.locator("#errors")).to_be_empty()
+
+
+def test_a_script_is_approved_as_it_reads_and_several_approvals_are_counted(stage, page):
+    script = {"command": 'cd /srv\necho "a, b"', "timeout": 30}
+    stage.script("Run", [call("exec", **script), call("exec", command="two"), call("exec", command="three")])
+    write(page, "Run")
+
+    expect(page.get_by_text("3 approvals to decide")).to_be_in_viewport()
+    first = page.locator(".approval").first
+    assert first.locator("dt, dd").all_text_contents() == ["command", script["command"], "timeout", "30"]
+    expect(first).to_contain_text("every later call of exec")
+
+    first.get_by_role("button", name="Deny", exact=True).dblclick(delay=100)
+    expect(page.get_by_text("2 approvals to decide")).to_be_visible()
+    assert len(stage.ask("approvals.list")["approvals"]) == 2
+
+
+def test_a_file_that_the_agent_sends_is_with_its_reply(stage, page):
+    draw = f"echo {base64.b64encode(PIXEL).decode()} | base64 -d > dot.gif"
+    stage.script("Draw", [call("exec", command=draw)], [call("send_file", path="dot.gif")], ["Here."])
+    write(page, "Draw")
+    press(page, "Allow once")
+
+    expect(replies(page).get_by_role("img", name="dot.gif")).to_have_js_property("naturalWidth", 1)
+    expect(replies(page).get_by_role("button", name="Download dot.gif")).to_be_visible()
+
+
+def test_each_command_has_its_own_output(stage, page):
+    stubborn = "trap '' TERM; while :; do echo stale; sleep 0.05; done"
+    short = f"echo second; until [ -e '{stage.folder}/end' ]; do sleep 0.05; done"
+    stage.script("One", [call("exec", command=stubborn)])
+    stage.script("Two", [call("exec", command="echo first; sleep 600"), call("exec", command=short)])
+    outputs = page.locator("#tail pre")
+    write(page, "One")
+    press(page, "Allow until reset")
+    expect(outputs).to_contain_text("stale")
+
+    press(page, "Stop")
+    write(page, "Two")
+    expect(outputs).to_have_text(["first", "second"])
+    stage.release("end")
+    expect(outputs).to_have_text(["first"])
+
+
+def test_a_queued_message_is_shown_however_far_back_and_so_is_its_notice_after_a_reset(stage, page):
+    stage.script(
+        "Slow", [hold("on"), *[call("look_up", what=str(n)) for n in range(60)]], *BUSY, [hold("no")]
+    )
+    write(page, "Slow")
+    write(page, "Queued")
+    expect(page.locator("#tail")).to_contain_text("Stored, and waiting")
+    stage.release("on")
+    expect(chat(page).locator("summary", has_text="done")).to_have_count(120)
+
+    page.reload()
+    expect(page.locator("#tail")).to_contain_text("Queued")
+
+    stage.ask("sessions.reset", key="main")
+    expect(chat(page)).to_contain_text('No reply to "Queued": the session was reset.')
+
+
+def test_an_erased_generation_has_a_way_back(stage, page):
+    stage.say("main", "Before")
+    stage.ask("sessions.delete", key="main")
+    stage.say("main", "After")
+    page.goto(f"{stage.url}#session=main&generation=1")
+
+    page.get_by_role("log").get_by_role("link", name="Go to the present one").click()
+    expect(replies(page)).to_contain_text(["After"])
+    expect(page.get_by_label("Generation").locator("option")).to_have_text(["Generation 2"])

@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.channels.console.gestures import chat, listed, press, replies, write
+from tests.channels.console.testbed import TEAM, call
 
 MESSAGES = 17_000
 MOST_ROWS = 500
@@ -59,15 +60,35 @@ def test_a_search_hit_opens_in_its_place_and_news_does_not_move_the_reader(idle_
     expect(chat(page).get_by_text("You said: News")).to_be_in_viewport()
 
 
-def test_a_session_beyond_the_first_page_is_found_by_its_key_or_by_asking_for_more(idle_stage, new_page):
-    idle_stage.start(long={f"user:{number:03}": 1 for number in range(MOST_ROWS + 2)})
+def test_the_latest_of_many_sessions_is_first_and_any_part_of_a_key_finds_one(idle_stage, new_page):
+    idle_stage.start(long={f"team:user:{number:03}": 1 for number in range(150)})
+    idle_stage.say("team:user:zebra", "A user wrote this")
     page = new_page()
-    page.goto(idle_stage.link())
-    expect(page.locator("#sessions li")).to_have_count(MOST_ROWS)
+    page.goto(idle_stage.link(TEAM))
+    expect(page.locator("#sessions li")).to_have_count(100)
+    expect(page.locator("#sessions li").first).to_contain_text("zebra")
 
-    page.get_by_role("searchbox").fill("user:501")
-    expect(listed(page, "user:501")).to_be_visible()
+    page.get_by_role("searchbox").fill("ER:003")
+    expect(listed(page, "team:user:003")).to_be_visible()
+    page.get_by_role("searchbox").fill("user")
+    expect(page.locator("#hits li").first).to_be_in_viewport()
+    expect(page.locator("#errors")).to_be_empty()
 
     page.get_by_role("searchbox").clear()
     press(page, "More sessions")
-    expect(page.locator("#sessions li")).to_have_count(MOST_ROWS + 2)
+    expect(page.locator("#sessions li")).to_have_count(151)
+
+
+def test_a_hit_is_marked_and_in_view_in_a_long_message_and_in_a_calls_arguments(stage, new_page):
+    lines = "A line.\n\n" * 200
+    stage.script(
+        "Go", [call("look_up", what=f"{lines}rsync", seconds="never")], [f"{lines}A needle.\n\n{lines}"]
+    )
+    stage.say("main", "Go")
+    page = new_page()
+    page.goto(stage.link())
+
+    for word in ("needle", "rsync"):
+        page.get_by_role("searchbox").fill(word)
+        page.locator("#hits").get_by_role("link", name=word).last.click()
+        expect(chat(page).locator("mark", has_text=word).first).to_be_in_viewport()

@@ -69,7 +69,45 @@ def test_a_reset_is_not_kept_for_later(stage, page):
     expect(page.get_by_role("status")).to_contain_text("Reconnecting")
     press(page, "Reset")
     page.get_by_role("dialog").get_by_role("button", name="Reset").click()
-    expect(page.locator("#errors")).to_contain_text("nothing was changed")
+    expect(page.get_by_role("dialog")).to_contain_text("nothing was changed")
+
+    press(page, "Cancel")
+    write(page, "/new")
+    expect(chat(page)).to_contain_text("Not sent: The gateway was out of reach.")
+
+
+def test_a_stop_and_a_reset_that_arrive_late_spare_newer_work(stage, new_page):
+    page = new_page()
+    held = []
+
+    def hold_back_changes(browser_side):
+        gateway_side = browser_side.connect_to_server()
+        browser_side.on_message(
+            lambda frame: (
+                held.append((gateway_side, frame)) if "idempotencyKey" in frame else gateway_side.send(frame)
+            )
+        )
+
+    stage.script("Old", [hold("old")])
+    stage.script("New", [hold("new"), "Spared."])
+    old = stage.send("main", "Old")
+    page.route_web_socket("ws://127.0.0.1:*/", hold_back_changes)
+    page.goto(stage.link(session="main"))
+    press(page, "Stop")
+    press(page, "Reset")
+    page.get_by_role("dialog").get_by_role("button", name="Reset").click()
+
+    stage.release("old")
+    stage.ask("turns.wait", key="main", turnId=old)
+    stage.send("main", "New")
+    expect(chat(page)).to_contain_text("New")
+    assert len(held) == 2
+    for gateway_side, frame in held:
+        gateway_side.send(frame)
+
+    expect(page.get_by_role("dialog")).to_contain_text("it was not reset")
+    stage.release("new")
+    expect(chat(page)).to_contain_text("Spared.")
 
 
 def test_a_changed_token_is_asked_for_and_the_unsent_message_survives(stage, page):

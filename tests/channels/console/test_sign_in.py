@@ -50,7 +50,23 @@ def test_a_token_outlasts_its_tab_only_if_asked_to_and_never_a_sign_out(stage, p
     press(third, "Sign out")
 
     expect(third.get_by_label("Token")).to_be_visible()
-    assert third.evaluate("localStorage.length + sessionStorage.length") == 0
+    for tab in (page, second, third):
+        expect(tab.get_by_label("Token")).to_be_visible()
+        assert tab.evaluate("localStorage.length + sessionStorage.length") == 0
+
+
+def test_a_stale_token_in_a_link_does_not_erase_a_good_one(stage, new_page):
+    page = new_page()
+    page.goto(stage.url)
+    page.get_by_label("Remember it").check()
+    enter(page, TOKEN)
+    expect(page.get_by_text("Connected")).to_be_visible()
+
+    for tab in (page, page.context.new_page()):
+        tab.goto(stage.link("stale", session="main"))
+        expect(tab.locator("#errors")).to_contain_text("The token in that link was refused")
+        tab.reload()
+        expect(box(tab)).to_be_visible()
 
 
 def test_a_read_only_token_is_offered_nothing_that_it_cannot_do(stage, new_page):

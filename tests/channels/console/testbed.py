@@ -46,8 +46,9 @@ def pause(seconds):
 
 
 class Stage:
-    def __init__(self, folder):
+    def __init__(self, folder, store=None):
         self.folder = folder
+        self._store = store or str(folder / "state.db")
         self.port = 0
         self._script = {}
         self._process = None
@@ -63,7 +64,7 @@ class Stage:
     def start(self, *, token=TOKEN, long=None, refused=None):
         """`long` maps keys to a number of messages, and `refused` to a text whose reply is refused."""
         options = {"port": self.port, "token": token, "long": long or {}, "refused": refused or {}}
-        command = [sys.executable, __file__, self.folder, json.dumps(options)]
+        command = [sys.executable, __file__, self.folder, self._store, json.dumps(options)]
         self._process = subprocess.Popen(command, stdout=subprocess.PIPE)
         self.port = int(self._process.stdout.readline())
 
@@ -100,6 +101,12 @@ class Stage:
 
     def say(self, key, text, **params):
         return self.ask("turns.wait", key=key, turnId=self.send(key, text, **params))
+
+    def approve(self, key, decision="allow-always"):
+        """Waits for the session's first approval."""
+        while not (pending := self.ask("approvals.list", key=key)["approvals"]):
+            pass
+        self.ask("approvals.resolve", key=key, id=pending[0]["id"], decision=decision)
 
     def said_by_user(self, key):
         messages = self.ask("chat.history", key=key)["messages"]
@@ -144,12 +151,21 @@ class ScriptedModel:
 
 
 class ClosedChannel:
+    """Until the gate `open`, it delays replies to keys that end in `slow`, and refuses the others."""
+
     name = "telegram"
+
+    def __init__(self, folder):
+        self._folder = folder
 
     async def serve(self, runtime):
         pass
 
     async def deliver(self, reply):
+        if (self._folder / "open").exists():
+            return
+        if reply.session_key.endswith("slow"):
+            raise turnkeep.DeliveryDelayed("too many requests", 3600)
         raise turnkeep.DeliveryRefused("the bot was blocked by the user")
 
 
@@ -173,15 +189,16 @@ async def fill(runtime, key, count):
         await core_of(runtime).ask(key, Append(messages, "", "", 1), None)
 
 
-async def serve(folder, port, token, long, refused):
+async def serve(folder, store, port, token, long, refused):
     further = (Token(token=READER, read_only=True), Token(token=TEAM, prefix="team:"))
     async with turnkeep.open_runtime(
-        store=folder / "state.db",
+        store=store,
+        workspace=folder / "workspace",
         model=ScriptedModel(folder),
         tools=[look_up],
         builtin_tools=ALL_BUILTINS,
         policy={"exec": "ask"},
-        channels=[ClosedChannel()],
+        channels=[ClosedChannel(folder)],
         settings=turnkeep.Settings(max_queued=MOST_QUEUED),
     ) as runtime:
         for key, count in long.items():
@@ -195,4 +212,4 @@ async def serve(folder, port, token, long, refused):
 
 
 if __name__ == "__main__":
-    trio.run(lambda: serve(Path(sys.argv[1]), **json.loads(sys.argv[2])))
+    trio.run(lambda: serve(Path(sys.argv[1]), sys.argv[2], **json.loads(sys.argv[3])))

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 import turnkeep
-from tests.support.control import bare, serving, until_gateways_listen
+from tests.support.control import Parrot, bare, serving, until_gateways_listen
 from tests.support.postgres import postgres_server, postgres_url  # noqa: F401
 from turnkeep.actors.api.core import core_of
 from turnkeep.channels.control.server import traffic
@@ -72,14 +72,15 @@ async def test_one_gateway_shows_what_needs_a_person_on_another(postgres_url, tm
     async with serving(**options) as owner, serving(**options) as other, bare(other.url) as client:
         await until_gateways_listen(postgres_url, 2)
         await client.call("sessions.subscribe")
-        core_of(owner.runtime).health.failed(owner.model, turnkeep.ModelError("Down."), probe=True, patience=0)
+        core_of(owner.runtime).health.failed(Parrot(), turnkeep.ModelError("Down."), probe=True, patience=0
+        )
         await (await owner.runtime.session("calm").send("hi")).wait()
         async with bare(owner.url) as asker:
             await asker.approval("asking")
         await client.event("sessions.changed")
 
         answer = await client.call("overview.attention")
-        assert (keys(answer), answer["restingModels"]) == (["asking"], [owner.model.name])
+        assert (keys(answer), answer["restingModels"]) == (["asking"], [Parrot.name])
         assert (await client.call("overview.traffic", period="day"))["total"]["turns"] == 1
 
 

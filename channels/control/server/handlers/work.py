@@ -70,7 +70,9 @@ async def complete_wait(peer: Peer, request: methods.WaitsComplete) -> results.D
 async def list_jobs(peer: Peer, request: methods.JobsList) -> results.Jobs:
     if request.key is not None:
         key = request.key
-        jobs = [views.job(key, job, await _exit_code(peer, key, job)) for job in await peer.session(key).jobs()]
+        jobs = [
+            views.job(key, job, await _exit_code(peer, key, job)) for job in await peer.session(key).jobs()
+        ]
     else:
         statuses = peer.statuses(None, Topic.JOBS)
         jobs = [views.job(status.key, job) async for status in statuses for job in status.jobs]

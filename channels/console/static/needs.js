@@ -1,0 +1,21 @@
+// What a session needs from a person. The session's page and the overview show the same cards.
+
+import { approvalRow } from "./approvals.js";
+import { deliveryRows } from "./deliveries.js";
+import { element, icon } from "./dom.js";
+
+/** Rows for `reconcile`: what the agent waits for. */
+export function requestRows(status, change) {
+  return status.approvals.map((approval) => approvalRow(approval, status.sessionKey, change));
+}
+
+/** Rows for `reconcile`: what has gone wrong. */
+export function troubleRows(status, change) {
+  const { sessionKey, damage } = status;
+  const draw = () => troubleCard(`${damage} Its history is kept. Reset the session to go on.`);
+  return [...(damage ? [{ key: `damage ${sessionKey}`, draw }] : []), ...deliveryRows(status, change)];
+}
+
+export function troubleCard(text) {
+  return element("section.trouble", {}, icon("alert"), element("p", {}, text));
+}
