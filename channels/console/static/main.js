@@ -34,7 +34,7 @@ function route() {
   byId("to-overview").ariaCurrent = place.session ? null : "page";
   byId("session").hidden = !place.session;
   sessionList.select(place.session);
-  if (!place.session) overview.refresh();
+  overview.refresh();
 
   if (page?.holds(place)) return page.show(place);
   page?.close();

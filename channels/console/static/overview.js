@@ -35,6 +35,7 @@ export class Overview {
   }
 
   refresh() {
+    if (byId("overview").hidden) reconcile(byId("needs"), []);
     this.#readAttention();
     this.#readTraffic();
   }
@@ -51,7 +52,8 @@ export class Overview {
     });
 
     const rows = [...restingModels.map(restingRow), ...needs];
-    reconcile(byId("needs"), rows.length ? rows : [{ key: null, draw: allIsWell }]);
+    const shown = rows.length ? rows : [{ key: null, draw: allIsWell }];
+    reconcile(byId("needs"), byId("overview").hidden ? [] : shown);
     setText(byId("needs-count"), rows.length ? `${rows.length}${hasMore ? "+" : ""}` : "");
     byId("more-needs").hidden = !hasMore;
   }

@@ -60,6 +60,7 @@ export class SessionPage {
   close() {
     this.#closing.abort();
     closeDialog();
+    for (const id of ["approvals", "troubles"]) reconcile(byId(id), []);
   }
 
   /** Whether a place is in what has been loaded, so that showing it needs no new page. */
@@ -96,7 +97,6 @@ export class SessionPage {
   #clear() {
     setText(byId("session-key"), this.#place.session);
     showState(byId("activity"), "loading");
-    for (const id of ["approvals", "troubles"]) reconcile(byId(id), []);
     for (const id of ["parent", "past", "stop", "approval-count"]) byId(id).hidden = true;
     byId("generation").hidden = document.activeElement !== byId("generation");
     byId("composer").hidden = byId("reset").hidden = false;

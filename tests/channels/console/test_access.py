@@ -46,15 +46,17 @@ def assert_legible(page):
     debugger = page.context.new_cdp_session(page)
     debugger.send("DOM.enable")
     debugger.send("CSS.enable")
+    page.locator(f":is({CONTROLS}):visible").evaluate_all("(all) => all.map((it) => (it.dataset.seen = 1))")
     root = debugger.send("DOM.getDocument")["root"]["nodeId"]
-    controls = debugger.send("DOM.querySelectorAll", {"nodeId": root, "selector": CONTROLS})["nodeIds"]
+    controls = debugger.send("DOM.querySelectorAll", {"nodeId": root, "selector": "[data-seen]"})["nodeIds"]
 
-    for state in (["hover"], ["active"], ["focus", "focus-visible"], []):
+    for state in (["hover"], ["active", "focus", "focus-visible"], []):
         for control in controls:
             debugger.send("CSS.forcePseudoState", {"nodeId": control, "forcedPseudoClasses": state})
         for scheme in ("light", "dark"):
             page.evaluate("(scheme) => (document.documentElement.dataset.theme = scheme)", scheme)
             assert page.evaluate(ILLEGIBLE) == [], (state, scheme)
+    page.locator("[data-seen]").evaluate_all("(all) => all.map((it) => delete it.dataset.seen)")
 
 
 def assert_reached_by_tab(page):

@@ -72,8 +72,7 @@ async def test_one_gateway_shows_what_needs_a_person_on_another(postgres_url, tm
     async with serving(**options) as owner, serving(**options) as other, bare(other.url) as client:
         await until_gateways_listen(postgres_url, 2)
         await client.call("sessions.subscribe")
-        core_of(owner.runtime).health.failed(Parrot(), turnkeep.ModelError("Down."), probe=True, patience=0
-        )
+        core_of(owner.runtime).health.failed(Parrot(), turnkeep.ModelError("Down."), probe=True, patience=0)
         await (await owner.runtime.session("calm").send("hi")).wait()
         async with bare(owner.url) as asker:
             await asker.approval("asking")
