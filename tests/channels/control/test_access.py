@@ -20,6 +20,7 @@ UPGRADE = {
     "Sec_WebSocket_Key": "dGhlIHNhbXBsZSBub25jZQ==",
     "Sec_WebSocket_Version": "13",
 }
+KEYLESS = {"connect", "health", "sessions.list", "sessions.find", "overview.attention", "overview.traffic"}
 ANY_PARAMS = {
     "message": "x",
     "turnId": "t",
@@ -71,7 +72,7 @@ async def test_a_prefix_token_learns_nothing_of_other_sessions():
         _, approval = await owner.approval("theirs")
         await tenant.say("mine:1", "launch")
 
-        for name in METHODS.keys() - {"connect", "health", "sessions.list"}:
+        for name in METHODS.keys() - KEYLESS:
             assert (await tenant.error(name, key="theirs", **ANY_PARAMS))["code"] == "FORBIDDEN", name
         assert (await tenant.error("sessions.fork", key="mine:1", target="other"))["code"] == "FORBIDDEN"
         assert (await tenant.error("sessions.list", prefix="the"))["code"] == "FORBIDDEN"
@@ -81,6 +82,9 @@ async def test_a_prefix_token_learns_nothing_of_other_sessions():
         for name in ("sessions.list", "sessions.search", "approvals.list", "turns.list", "schedules.list"):
             assert "theirs" in str(await owner.call(name, query="launch"))
             await tenant.call(name, query="launch")
+        for name in ("sessions.find", "overview.attention"):
+            assert "theirs" in str(await owner.call(name, text="i"))
+            await tenant.call(name, text="i")
         assert (await tenant.event("sessions.changed"))["sessions"][0]["key"] == "mine:1"
         assert "theirs" not in str(tenant.frames)
 
@@ -161,7 +165,7 @@ async def test_a_child_or_a_fork_is_reached_only_by_who_may_reach_its_root():
         await owner.say("mine:subagent:1:subagent:1", "launch")
 
         for key in ("mine:subagent:1", "mine:subagent:1:subagent:1", fork):
-            for name in METHODS.keys() - {"connect", "health", "sessions.list"}:
+            for name in METHODS.keys() - KEYLESS:
                 assert (await tenant.error(name, key=key, **ANY_PARAMS))["code"] == "FORBIDDEN", name
         assert (await tenant.error("sessions.fork", key="mine:z", target="mine:subagent:2"))[
             "code"
