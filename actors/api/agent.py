@@ -11,11 +11,13 @@ from attrs.converters import optional
 
 from turnkeep.actors.api.agent_setup import ALL_BUILTINS, OPTIONAL_BUILTINS, builtins_named, make_agent
 from turnkeep.actors.contracts.agent import ResolvedAgent
+from turnkeep.actors.contracts.event_loops import is_asyncio_only
 from turnkeep.actors.contracts.hooks import name_hooks
 from turnkeep.actors.contracts.model import Model
 from turnkeep.actors.contracts.settings import Settings
 from turnkeep.actors.contracts.shapes import shape_of
 from turnkeep.actors.contracts.tool import Policy, Tool
+from turnkeep.actors.effects.asyncio_loop import host_loop
 from turnkeep.actors.effects.run import Run
 from turnkeep.actors.models.choice import choose_model
 from turnkeep.actors.tools.user_functions import call
@@ -148,5 +150,5 @@ def _laid_over(base: ResolvedAgent, agent: Agent, model_named: Callable[[str], M
         settings=agent.settings or base.settings,
         output=own.output,
         approver=agent.approver,
-        loop=agent.loop,
+        loop=host_loop(agent.loop) if agent.loop and is_asyncio_only(agent.loop) else agent.loop,
     )

@@ -16,6 +16,7 @@ from turnkeep.actors.contracts.tool import Commands
 from turnkeep.actors.effects.behaviour import load_session
 from turnkeep.actors.effects.feed import Feed
 from turnkeep.actors.effects.scope import Services
+from turnkeep.actors.kernel.asyncio_thread import asyncio_available
 from turnkeep.actors.kernel.behaviour import Answer, KeyedRequest
 from turnkeep.actors.kernel.clock import Clock
 from turnkeep.actors.kernel.cluster import topology_of
@@ -86,7 +87,7 @@ async def start_core(
         is_urgent=is_urgent,
     )
 
-    async with background() as nursery:
+    async with asyncio_available(), background() as nursery:
         supervisor = Supervisor(host, nursery)
         core = Core(
             journal=services.journal,

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 import trio
 from attrs import frozen
 
-from turnkeep.actors.contracts.event_loops import trio_only
 from turnkeep.actors.contracts.messages import Message, Text, ToolCall
 from turnkeep.actors.contracts.model import ModelError, ModelReply, ModelRequest
+from turnkeep.actors.kernel.bridge import from_either_loop
 
 QUOTED_QUESTION = 80
 QUOTED_RESULT = 2_000
@@ -34,7 +34,7 @@ class DemoModel:
     def name(self) -> str:
         return "demo"
 
-    @trio_only
+    @from_either_loop
     async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
         await trio.lowlevel.checkpoint()
         if request.purpose == "summary":

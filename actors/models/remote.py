@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 import trio
 from attrs import evolve
 
-from turnkeep.actors.contracts.event_loops import trio_only
 from turnkeep.actors.contracts.model import ModelReply, ModelRequest
+from turnkeep.actors.kernel.bridge import from_either_loop
 from turnkeep.actors.models.concessions import concessions, lasting
 from turnkeep.actors.models.dialect import Dialect
 from turnkeep.actors.models.endpoint import Endpoint
@@ -40,7 +40,7 @@ class RemoteModel:
     def __repr__(self) -> str:
         return f"<model {self.name}>"
 
-    @trio_only
+    @from_either_loop
     async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
         """Make one call. Cancellation closes the connection, which stops the server's work.
 

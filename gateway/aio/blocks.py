@@ -8,7 +8,14 @@ from typing import Any, Generic, Literal, TypeVar
 
 import trio
 
-from turnkeep.aio.bridge import CLEAN_UP_SECONDS, Bridge, RuntimeTask, Stopped, call_soon, wait_uncancelled
+from turnkeep.actors.kernel.bridge import (
+    CLEAN_UP_SECONDS,
+    Bridge,
+    RuntimeTask,
+    Stopped,
+    call_soon,
+    wait_uncancelled,
+)
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ import turnkeep
 from turnkeep.actors.api.watcher import Event
 from turnkeep.actors.contracts.messages import Entry, Message
 from turnkeep.actors.contracts.replies import Reply
+from turnkeep.actors.kernel.bridge import Bridge, Stopped
 from turnkeep.aio.blocks import Block
-from turnkeep.aio.bridge import Bridge, Stopped
 from turnkeep.aio.streams import Stream, iterate
 from turnkeep.channels.control.settings import ControlSettings
 

@@ -100,7 +100,7 @@ async def test_a_reader_that_leaves_early_frees_its_task():
             pass
         gc.collect()
 
-        while len(runtime._bridge._nursery.child_tasks) > 1:
+        while len(runtime._bridge._start_task.__self__.child_tasks) > 1:
             await asyncio.sleep(0.01)
 
 

@@ -12,8 +12,8 @@ import turnkeep
 from tests.support.asyncio_host import Echo, Hang, on_asyncio, open_echo, say
 from turnkeep.actors.contracts.event_loops import is_trio_only
 from turnkeep.actors.contracts.tool import Tool
+from turnkeep.actors.kernel import bridge
 from turnkeep.actors.models.demo import DemoModel
-from turnkeep.aio import bridge
 from turnkeep.plugins import memory
 from turnkeep.telegram import TelegramChannel
 from turnkeep.testing import ScriptedModel

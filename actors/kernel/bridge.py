@@ -1,16 +1,20 @@
-"""A thread that runs trio, and calls in both directions between it and the host's asyncio loop."""
+"""Calls in both directions between the runtime's trio and an asyncio loop, which is called the host."""
 
 import asyncio
 import contextvars
+import copy
+import functools
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
-from typing import Any, Generic, TypeVar
+from contextlib import asynccontextmanager, nullcontext, suppress
+from typing import Any, Generic, Self, TypeVar, cast
 
 import trio
 
+from turnkeep.actors.contracts.event_loops import F, trio_only
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.kernel.logs import log
+from turnkeep.actors.kernel.nurseries import background
 
 T = TypeVar("T")
 
@@ -33,13 +37,32 @@ class CancelledByHost(Exception):
 
 
 class Bridge:
-    """Get one from `open_bridge`."""
+    """An asyncio program gets one from `open_bridge`, and a trio program from `Bridge.to`."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         self._token: trio.lowlevel.TrioToken | None = None
-        self._nursery: trio.Nursery | None = None
+        self._start_task: Callable[[Callable[[], Awaitable[None]]], object] | None = None
         self._closing = trio.Event()
+
+    @classmethod
+    def to(cls, loop: asyncio.AbstractEventLoop) -> Self:
+        """From trio: reach a loop that the caller runs."""
+        bridge = cls(loop)
+        bridge._token = trio.lowlevel.current_trio_token()
+        bridge._start_task = trio.lowlevel.spawn_system_task
+        return bridge
+
+    @asynccontextmanager
+    async def scoped(self) -> AsyncIterator[Self]:
+        """From trio: a bridge whose work in the runtime is cancelled with the block, and then `Stopped`."""
+        inner = copy.copy(self)
+        async with background() as nursery:
+            inner._start_task = nursery.start_soon
+            try:
+                yield inner
+            finally:
+                inner._start_task = None
 
     def soon(self, function: Callable[..., object], *args: object) -> bool:
         """From any thread: queue a call, which must not raise, in the runtime. False if that has ended."""
@@ -58,6 +81,22 @@ class Bridge:
         except BaseException:
             task.cancel()
             raise
+
+    async def call_back(self, work: Callable[[], Awaitable[T]]) -> T:
+        """As `in_runtime`, but as part of the calling task.
+
+        The work sees the caller's context variables, and has ended before a cancellation is raised.
+        """
+        context = contextvars.copy_context()
+
+        async def in_context() -> T:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            for variable, value in context.items():
+                variable.set(value)
+            return await work()
+
+        task = RuntimeTask(self, in_context)
+        return await wait_uncancelled(task.result, on_cancel=task.cancel)
 
     async def on_host(self, work: Callable[[], Awaitable[T]]) -> T:
         """From trio: await asyncio code. Cancelling this cancels it, and waits for its clean-up."""
@@ -80,10 +119,10 @@ class Bridge:
 
     def spawn(self, task: Callable[[], Awaitable[None]], otherwise: Callable[[], None]) -> None:
         def start() -> None:
-            if self._nursery is None:
+            if self._start_task is None:
                 otherwise()
             else:
-                self._nursery.start_soon(task)
+                self._start_task(task)
 
         if not self.soon(start):
             otherwise()
@@ -102,11 +141,49 @@ class Bridge:
 
     async def _serve(self, started: asyncio.Future[None]) -> None:
         self._token = trio.lowlevel.current_trio_token()
-        async with trio.open_nursery() as self._nursery:
+        HOST.set(lambda: self)
+        async with trio.open_nursery() as nursery:
+            self._start_task = nursery.start_soon
             call_soon(self._loop, _settle, started, None, None)
             await self._closing.wait()
-            self._nursery.cancel_scope.relative_deadline = FLUSH_SECONDS
-            self._nursery = None
+            nursery.cancel_scope.relative_deadline = FLUSH_SECONDS
+            self._start_task = None
+
+
+HOST: trio.lowlevel.RunVar[Callable[[], Bridge] | None] = trio.lowlevel.RunVar("turnkeep.host", None)
+"""Gives the bridge to the loop on which this trio run's asyncio code belongs."""
+
+_CAME_BY: contextvars.ContextVar[Bridge | None] = contextvars.ContextVar("turnkeep.bridge", default=None)
+
+
+def host() -> Bridge:
+    find = HOST.get()
+    if find is None:
+        raise RuntimeError("Code for asyncio can only be run while a runtime is open.")
+    return find()
+
+
+def from_either_loop(complete: F) -> F:
+    """Let asyncio code await a model's `complete` that is written for trio. `on_text` stays on its loop."""
+
+    @trio_only
+    @functools.wraps(complete)
+    async def either(self: object, request: object, on_text: Callable[[str], None]) -> object:
+        try:
+            task = asyncio.current_task()
+        except RuntimeError:
+            task = None
+        if task is None:
+            return await complete(self, request, on_text)
+
+        def write(text: str) -> None:
+            call_soon(task.get_loop(), on_text, text)
+
+        known = _CAME_BY.get()
+        async with nullcontext(known) if known and known._start_task else open_bridge() as bridge:
+            return await bridge.call_back(lambda: complete(self, request, write))
+
+    return cast(F, either)
 
 
 @asynccontextmanager
@@ -193,6 +270,7 @@ class _HostTask(Generic[T]):
         return self._value
 
     async def _run(self) -> None:
+        _CAME_BY.set(self._bridge)
         try:
             self._value, self._error = await self._work(), None
         except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
