@@ -19,6 +19,7 @@ from turnkeep.actors.contracts.replies import Route
 from turnkeep.actors.harness.gateway import ConnectionLost, Gateway
 from turnkeep.actors.harness.world import World
 from turnkeep.actors.kernel.behaviour import Answer, KeyedRequest
+from turnkeep.actors.tools.user_functions import INLINE
 
 TRIES_AFTER_A_CRASH = 2
 """A request may time out while the dead gateway's lease lasts."""
@@ -85,6 +86,8 @@ class _PatientTurn(Turn):
     patience: float = field(default=math.inf, repr=False)
 
     async def wait(self) -> Outcome:
+        # A typed answer may need the chooser.
+        INLINE.set(True)
         with patiently(self.patience, f"Turn {self.id!r} of {self.session_key!r} did not settle"):
             outcome = await Turn.wait(self)
         await trio.testing.wait_all_tasks_blocked()

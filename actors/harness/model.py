@@ -7,13 +7,13 @@ from typing import Literal
 
 from attrs import Factory, evolve, frozen
 
-from turnkeep.actors.contracts.event_loops import trio_only
 from turnkeep.actors.contracts.messages import Block, Message, Text, ToolCall
 from turnkeep.actors.contracts.model import ModelReply, ModelRequest
 from turnkeep.actors.harness.events import HookRun, LoopRun, ModelCall, ToolRun, Work
 from turnkeep.actors.harness.process import DOING, Doing
 from turnkeep.actors.harness.script import act, check_steps, parts_of
 from turnkeep.actors.harness.world import SWEEP
+from turnkeep.actors.kernel.bridge import from_either_loop
 
 SUMMARY = "A summary."
 
@@ -72,7 +72,7 @@ class ScriptedModel:
         check_steps([step for step in steps if not callable(step)], str, Block, ModelReply)
         self._scripts.append(_Script(deque(steps), when, session, purpose))
 
-    @trio_only
+    @from_either_loop
     async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
         self.requests.append(request)
         number = len(self.requests)

@@ -38,7 +38,7 @@ class Process:
         self.cut_off_until = 0.0
         self.cut_off_at_commit = 0.0
         """For how long to cut it off when it next commits."""
-        self._scopes: set[trio.CancelScope] = set()
+        self._scopes: dict[trio.CancelScope | asyncio.Task[Any], None] = {}
         """Of its tasks, and of the callers that wait for it."""
         self._timeline = timeline
         self._at_point = at_point
@@ -59,11 +59,27 @@ class Process:
     def until_killed(self, *, shield: bool = False) -> Iterator[None]:
         """A cancel scope that `kill` cancels."""
         with trio.CancelScope(shield=shield) as scope:
-            self._scopes.add(scope)
+            self._scopes[scope] = None
             try:
                 yield
             finally:
-                self._scopes.discard(scope)
+                del self._scopes[scope]
+
+    @contextmanager
+    def cancelling_task(self) -> Iterator[None]:
+        """On asyncio, `kill` cancels the present task. By way of the bridge it would run on for a moment."""
+        task = asyncio_task()
+        if task and not self.alive:
+            raise asyncio.CancelledError
+        if task is None or task in self._scopes:
+            yield
+            return
+
+        self._scopes[task] = None
+        try:
+            yield
+        finally:
+            del self._scopes[task]
 
     def cut_off(self, seconds: float) -> None:
         self.record(Happened(f"the gateway is cut off from the store for {seconds:g} s"))
@@ -79,6 +95,8 @@ class Process:
         """Carry out an effect and record it. It has a crash point at each end, and wherever it waits."""
         name = f"{name_of(work)} in {work.key!r}" if self._at_point else ""
         self.pass_point(f"before {name}")
+        if not self.alive and asyncio_task():
+            raise asyncio.CancelledError
         if not self.alive:
             # An exception ends even a task that is shielded.
             await trio.lowlevel.checkpoint()
@@ -90,7 +108,8 @@ class Process:
         outer = DOING.get()
         DOING.set(Doing(self, self.record(work), on_wait))
         try:
-            result = await (stepwise(action(), on_wait) if on_wait else action())
+            with self.cancelling_task():
+                result = await (stepwise(action(), on_wait) if on_wait else action())
             work.outcome, work.result = "returned", result
             return result
         except BaseException as error:
@@ -106,6 +125,10 @@ class Process:
 
 class ProcessDied(Exception):
     """Raised in shielded work whose gateway has crashed."""
+
+
+def asyncio_task() -> asyncio.Task[Any] | None:
+    return None if trio.lowlevel.in_trio_task() else asyncio.current_task()
 
 
 def _is_cancellation(error: BaseException) -> bool:

@@ -1,7 +1,7 @@
 """Stand-ins for a gateway's model, tools, hooks, commands and channels, which record what passes."""
 
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -17,10 +17,10 @@ from turnkeep.actors.contracts.messages import Message, Text
 from turnkeep.actors.contracts.model import Model, ModelReply, ModelRequest
 from turnkeep.actors.contracts.replies import Reply
 from turnkeep.actors.contracts.tool import CommandResult, Commands, Tool, ToolContext
-from turnkeep.actors.effects.run import LoopHost, Run, T, rehosted
+from turnkeep.actors.effects.run import Run
 from turnkeep.actors.harness.events import Choice, CommandRun, HookRun, LoopRun, ModelCall, Sending, ToolRun
-from turnkeep.actors.harness.process import DOING, Process
-from turnkeep.actors.session.tool_calls import Call
+from turnkeep.actors.harness.process import Process
+from turnkeep.actors.session.tool_calls import Call, StepResult
 from turnkeep.actors.tools.user_functions import call
 
 
@@ -69,39 +69,21 @@ def _watched_tool(tool: Tool, process: Process) -> Tool:
 
 def _watched_loop(loop: Loop, process: Process) -> Loop:
     async def function(run: Run) -> object:
-        work, say = LoopRun(run.id, key=run.session_key), run.say
+        work, say, carry_out = LoopRun(run.id, key=run.session_key), run.say, run._carry_out
 
         async def saying(*messages: str | Message, key: str = "") -> None:
             work.said += [Message("assistant", (Text(m),)) if isinstance(m, str) else m for m in messages]
             await say(*messages, key=key)
 
-        run.say = saying  # type: ignore[method-assign]
-        rehosted(run, lambda host: _WatchedHost(host, process, run.session_key))
+        async def carrying_out(call: Call, body: Callable[[], Any]) -> StepResult:
+            step = ToolRun(call.tool, call.id, call.arguments, call.repeatable, is_step=True, key=work.key)
+            return await carry_out(call, partial(process.do, step, lambda: run._host.call(call, body)))
+
+        # Not in front of its host, because a loop for asyncio puts its own there later.
+        run.say, run._carry_out = saying, carrying_out  # type: ignore[method-assign]
         return await process.do(work, lambda: loop(run))
 
     return function
-
-
-@frozen
-class _WatchedHost:
-    host: LoopHost
-    process: Process
-    key: str
-
-    async def in_runtime(self, work: Callable[[], Awaitable[T]]) -> T:
-        return await self.host.in_runtime(work)
-
-    def soon(self, function: Callable[[], None]) -> None:
-        self.host.soon(function)
-
-    async def call(self, step: Call, function: Callable[[], Any]) -> Any:
-        doing = DOING.get()
-        if doing and isinstance(doing.work, ToolRun):
-            # A step inside a step is part of that one.
-            return await self.host.call(step, function)
-
-        work = ToolRun(step.tool, step.id, step.arguments, step.repeatable, is_step=True, key=self.key)
-        return await self.process.do(work, lambda: self.host.call(step, function))
 
 
 def _watched_hook(hook: Hook, process: Process) -> Hook:

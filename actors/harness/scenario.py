@@ -5,13 +5,14 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from itertools import count
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 import trio
 import trio.testing
 
 from turnkeep.actors.api.agent import Agent, Chooser, with_agent
 from turnkeep.actors.api.agent_setup import make_agent
+from turnkeep.actors.api.asyncio_agents import on_asyncio
 from turnkeep.actors.api.channel import Channel
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.api.startup import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE
@@ -23,6 +24,7 @@ from turnkeep.actors.contracts.replies import Route
 from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.contracts.settings import Settings
 from turnkeep.actors.contracts.tool import Policy, Tool
+from turnkeep.actors.effects.asyncio_code import host_function, host_model, host_policy, host_tool
 from turnkeep.actors.harness.channel import FakeChannel
 from turnkeep.actors.harness.checks.swallowed import raise_swallowed_assertion, raise_wrong_host
 from turnkeep.actors.harness.checks.verdict import check_guarantees
@@ -33,6 +35,7 @@ from turnkeep.actors.harness.gateway import Gateway
 from turnkeep.actors.harness.model import ScriptedModel
 from turnkeep.actors.harness.store import StoreFaults
 from turnkeep.actors.harness.timeline import Timeline, errors_logged_to, timeline_attached
+from turnkeep.actors.harness.virtual_asyncio import virtual_asyncio
 from turnkeep.actors.harness.world import SWEEP, World
 from turnkeep.actors.kernel.nurseries import background
 from turnkeep.actors.kernel.topology import Timing
@@ -69,6 +72,7 @@ class Harness:
     def __init__(
         self,
         *,
+        host: Literal["trio", "asyncio"] = "trio",
         gateways: int = 1,
         lease: float | None = None,
         channels: Sequence[Channel] = (),
@@ -79,6 +83,8 @@ class Harness:
     ) -> None:
         if gateways < 1:
             raise ValueError(f"gateways is {gateways}. Make it 1 or more.")
+        if host not in ("trio", "asyncio"):
+            raise ValueError(f"host is {host!r}. Use 'trio' or 'asyncio'.")
         lease = lease or (LEASE if gateways > 1 else None)
 
         self.model = ScriptedModel()
@@ -89,6 +95,7 @@ class Harness:
         self.patience = patience
         """The virtual seconds after which a wait counts as endless."""
 
+        self._host = host
         self._options = AgentOptions()
         self._clock_offset = START
         self._commits: dict[str, Stored] = {}
@@ -180,7 +187,7 @@ class Harness:
             self._world.points.timelines.append(self.timeline)
 
         with self._workspace(), errors_logged_to(self.timeline), timeline_attached(self.timeline):
-            async with background() as nursery:
+            async with virtual_asyncio(), background() as nursery:
                 for gateway in self.gateways:
                     nursery.start_soon(gateway._keep)
                 try:
@@ -245,7 +252,8 @@ class Harness:
             known = ", ".join(AgentOptions.__annotations__)
             raise TypeError(f"An agent has no option {unknown[0]!r}. It has: {known}.")
 
-        options = self._options | changes
+        given = self._options | changes
+        options = _for_asyncio(given) if self._host == "asyncio" else given
         agent = make_agent(
             [options.get("model", self.model), *options.get("fallbacks", ())],
             workspace=workspace,
@@ -258,7 +266,7 @@ class Harness:
         )
         # A model that is given by name would be a real one, so the scripted one takes its place.
         agent = with_agent(agent, options.get("agent"), lambda name: options.get("model", self.model))
-        self._options = options
+        self._options = given
         return agent
 
     @contextmanager
@@ -275,6 +283,20 @@ def open_harness(*, check: bool = True, **options: Any) -> AbstractAsyncContextM
     Whatever fails, the timeline is added to the exception as a note.
     """
     return Harness(**options)._running(check=check)
+
+
+def _for_asyncio(options: AgentOptions) -> AgentOptions:
+    agent = options.get("agent")
+    hosted = options | AgentOptions(
+        agent=agent and on_asyncio(agent),
+        fallbacks=[host_model(each) for each in options.get("fallbacks", ())],
+        tools=[host_tool(each) for each in options.get("tools", ())],
+        hooks=[host_function(each) for each in options.get("hooks", ())],
+        policy={name: host_policy(each) for name, each in options.get("policy", {}).items()},
+    )
+    if "model" in options:
+        hosted["model"] = host_model(options["model"])
+    return hosted
 
 
 def _require_virtual_time() -> None:

@@ -11,6 +11,7 @@ from attrs import frozen
 
 from turnkeep.actors.contracts.limits import DAY
 from turnkeep.actors.contracts.messages import ToolCall
+from turnkeep.actors.kernel.bridge import host
 
 LONGEST_HOLD = DAY
 
@@ -26,8 +27,11 @@ class Hold:
         self._released = trio.Event()
 
     async def wait(self) -> None:
-        self._reached.set()
-        await self._released.wait()
+        if not trio.lowlevel.in_trio_task():
+            await host().call_back(self.wait)
+        else:
+            self._reached.set()
+            await self._released.wait()
 
     async def reached(self) -> None:
         """Let time pass until something waits here, and all else is at rest."""

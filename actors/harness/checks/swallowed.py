@@ -13,6 +13,7 @@ WRONG_HOST = {
     "RuntimeError: There is no current event loop": _NEEDS_ASYNCIO,
     "TypeError: trio.run received unrecognized yield": _NEEDS_ASYNCIO,
     "RuntimeError: Task got bad yield": _NEEDS_TRIO,
+    "RuntimeError: must be called from async context": _NEEDS_TRIO,
 }
 
 
