@@ -104,7 +104,7 @@ async def complete(
         reply = await model.complete(request, on_text)
     except ModelError as error:
         if error.usage and _can_be_stored(ModelReply((), error.usage)):
-            scope.actor.report(Spent(model.name, error.usage, request.purpose, run))
+            scope.spent.append(Spent(model.name, error.usage, request.purpose, run))
         raise
 
     # What cannot be stored must fail here, as this call's fault, and not in the actor.
@@ -112,7 +112,7 @@ async def complete(
         raise TypeError("return a ModelReply, with content blocks of texts and a Usage of whole numbers")
 
     if reply.usage or scope.agent.hooks_for("after_model_call"):
-        scope.actor.report(Spent(model.name, reply.usage or NO_USAGE, request.purpose, run))
+        scope.spent.append(Spent(model.name, reply.usage or NO_USAGE, request.purpose, run))
     return reply
 
 

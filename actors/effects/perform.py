@@ -72,10 +72,20 @@ PERFORMERS: dict[type, Performer] = {
 
 async def perform(scope: Scope, effect: Effect) -> None:
     """Ends in a report, unless it is cancelled."""
+    report = None
+    try:
+        report = await _work(scope, effect)
+    finally:
+        reports, scope.spent = (*scope.spent, *([report] if report else [])), []
+        if reports:
+            scope.actor.report(reports)
+
+
+async def _work(scope: Scope, effect: Effect) -> object:
     performer = PERFORMERS[type(effect)]
     while True:
         try:
-            report = await performer.work(scope, effect)
+            return await performer.work(scope, effect)
         except BaseException as error:
             _pass_on_cancellation(error)
             if isinstance(error, StoreUnavailable) and performer.waits_for_store:
@@ -83,11 +93,7 @@ async def perform(scope: Scope, effect: Effect) -> None:
                 continue
 
             log_fault(f"A {type(effect).__name__} failed", scope.key, error, scope.services.secrets)
-            report = performer.broken(effect.ticket, describe(error, scope.services.secrets))
-
-        if report:
-            scope.actor.report(report)
-        return
+            return performer.broken(effect.ticket, describe(error, scope.services.secrets))
 
 
 def _pass_on_cancellation(error: BaseException) -> None:

@@ -22,6 +22,7 @@ from turnkeep.actors.kernel.behaviour import Answer, KeyedRequest, Reporter
 from turnkeep.actors.kernel.fair_queue import FairQueue
 from turnkeep.actors.session.runs import OpenRun
 from turnkeep.actors.session.state import State
+from turnkeep.actors.session.usage import Spent
 
 
 @frozen
@@ -65,6 +66,8 @@ class Scope:
     state: State
     """The last committed one."""
     actor: Reporter
+    spent: list[Spent] = Factory(list)
+    """Model calls that have ended. They are reported when the next effect ends, or is cancelled."""
     changed: trio.lowlevel.ParkingLot = Factory(trio.lowlevel.ParkingLot)
     """Woken after each commit."""
 

@@ -84,7 +84,7 @@ def join(entry: AnyEntry, blobs: Mapping[str, str | None]) -> AnyEntry:
 def _is_large(block: Block, message: Message) -> bool:
     if type(block) is Text:
         return len(block.text) > 2 * KEPT_HEAD and message.role == "tool"
-    return isinstance(block, Image | File) and len(block.data) >= SMALLEST_ATTACHMENT
+    return isinstance(block, (Image, File)) and len(block.data) >= SMALLEST_ATTACHMENT
 
 
 def _stub(block: Block, name: str) -> tuple[Stub, str]:

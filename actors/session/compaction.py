@@ -165,6 +165,7 @@ def cancel(draft: Draft[CompactionState], status: Status, cause: str) -> None:
 
 
 SUBJECT = Subject(
+    needs=("summary",),
     rules={Summarised: summarised, SummaryFailed: failed},
     start=start,
     effects=lambda state: [state.summary],

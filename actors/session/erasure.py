@@ -124,6 +124,7 @@ def interrupt(draft: Draft[ErasureState], interruption: Interruption) -> None:
 
 
 SUBJECT = Subject(
+    needs=("oldest_ended", "erasure"),
     rules={Erase: erase_slice},
     fire=expire,
     start=start,

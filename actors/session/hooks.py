@@ -127,6 +127,7 @@ def shift(state: HooksState, seconds: float) -> None:
 
 
 SUBJECT = Subject(
+    needs=("hooks",),
     rules={HookEnded: ended},
     start=start,
     shift=shift,

@@ -245,6 +245,7 @@ def shift(state: JobsState, seconds: float) -> None:
 
 
 SUBJECT = Subject(
+    needs=("jobs",),
     rules={StartCommand: start_command, KillJob: kill, Emitted: emitted, CommandEnded: command_ended},
     fire=time_out,
     start=start,

@@ -208,6 +208,7 @@ def shift(state: OutboxState, seconds: float) -> None:
 
 
 SUBJECT = Subject(
+    needs=("outbox",),
     rules={PartDelivered: part_delivered, DeliveryEnded: ended, RetryReply: retry, DismissReply: dismiss},
     start=start,
     shift=shift,

@@ -56,6 +56,7 @@ def interrupt(draft: Draft[PeerRequestsState], interruption: Interruption) -> No
 
 
 SUBJECT = Subject(
+    needs=("peer_requests",),
     rules={PeerAnswered: answered},
     start=start,
     effects=lambda state: state.peer_requests,

@@ -317,6 +317,7 @@ def shift(state: RunsState, seconds: float) -> None:
 
 
 SUBJECT = Subject(
+    needs=("run",),
     rules={SoloResumeGranted: granted},
     fire=time_out,
     shift=shift,

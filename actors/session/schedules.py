@@ -179,6 +179,7 @@ def _following(schedule: Schedule, now: float) -> float | None:
 
 
 SUBJECT = Subject(
+    needs=("schedules",),
     rules={AddSchedule: add, RemoveSchedule: remove},
     fire=fire,
     timers=lambda draft: [schedule.next_at for schedule in draft.state.schedules],

@@ -1,6 +1,6 @@
 """The one way in which a session changes, and what should be running afterwards. Both are pure."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
@@ -40,11 +40,20 @@ from turnkeep.actors.session.waits import Complete
 _TABLES = [*(subject.rules for subject in SUBJECTS), recovery.RULES]
 RULES = {kind: [table[kind] for table in _TABLES if kind in table] for kind in chain(*_TABLES)}
 
-_FIRE = [subject.fire for subject in SUBJECTS if subject.fire]
-_START = [subject.start for subject in SUBJECTS if subject.start]
-_CONCLUDE = [subject.conclude for subject in SUBJECTS if subject.conclude]
-_TIMERS = [subject.timers for subject in SUBJECTS if subject.timers]
-_EFFECTS = [subject.effects for subject in SUBJECTS if subject.effects]
+
+_ALWAYS = ("generation",)
+"""It is never 0."""
+
+_Visits = list[tuple[tuple[str, ...], Callable[[Any], Any]]]
+
+
+def _visits(part: str) -> _Visits:
+    """One part of each subject that has it, with the fields that it needs."""
+    subjects = [subject for subject in SUBJECTS if getattr(subject, part)]
+    return [(subject.needs or _ALWAYS, getattr(subject, part)) for subject in subjects]
+
+
+_FIRE, _START, _CONCLUDE, _TIMERS, _EFFECTS = map(_visits, ("fire", "start", "conclude", "timers", "effects"))
 
 _UNSET = ClockSetting()
 
@@ -63,19 +72,19 @@ def step(
 
     # A request meets the session as it is now. A report tells of the past, so it goes before the timers.
     if isinstance(mail, KeyedRequest):
-        _each(_FIRE, draft)
+        _visit(_FIRE, draft.state, draft)
         answer = _answer(draft, mail)
     else:
         _hear(draft, mail)
-        _each(_FIRE, draft)
+        _visit(_FIRE, draft.state, draft)
         answer = None
 
     if not draft.state.suspended:
-        _each(_START, draft)
-    _each(_CONCLUDE, draft)
+        _visit(_START, draft.state, draft)
+    _visit(_CONCLUDE, draft.state, draft)
     if draft.state.queued:
         queued_effects.forget_ended(draft.state, wanted(draft.state))
-    draft.state.alarm = min([time for timers in _TIMERS for time in timers(draft) if time], default=0.0)
+    draft.state.alarm = min(filter(None, chain(*_visit(_TIMERS, draft.state, draft))), default=0.0)
 
     # Most steps append, and need no comparison to know that they changed something.
     if not draft.writes.entries and not draft.writes.marks and vars(draft.state) == vars(state):
@@ -88,7 +97,7 @@ def step(
 def wanted(state: State | DraftState) -> dict[int, Effect]:
     """It depends on the state alone, so after a crash the same function finds what to resume."""
     return {
-        record.ticket: record for effects in _EFFECTS for record in effects(state) if record and record.ticket
+        record.ticket: record for record in chain(*_visit(_EFFECTS, state, state)) if record and record.ticket
     }
 
 
@@ -133,9 +142,15 @@ def _may_repair(mail: object, state: State) -> bool:
     raise Refused(f"{state.damage} Its history is kept. Send /new to go on, or delete the session.")
 
 
-def _each(functions: Sequence[Callable[[Draft[DraftState]], None]], draft: Draft[DraftState]) -> None:
-    for function in functions:
-        function(draft)
+def _visit(visits: _Visits, state: State | DraftState, argument: object) -> list[Any]:
+    """Call those whose subjects have something in the state, and return their results."""
+    fields, results = vars(state), []
+    for needs, function in visits:
+        for name in needs:
+            if fields[name]:
+                results.append(function(argument))
+                break
+    return results
 
 
 def _answer(draft: Draft[DraftState], keyed: KeyedRequest) -> Answer:
@@ -166,7 +181,11 @@ def _carry_out(draft: Draft[DraftState], request: Request[Any]) -> Answer:
 
 
 def _hear(draft: Draft[DraftState], report: object) -> None:
-    if isinstance(report, ToolFinished):
+    """Several reports may come as a tuple, which takes one step."""
+    if isinstance(report, tuple):
+        for each in report:
+            _hear(draft, each)
+    elif isinstance(report, ToolFinished):
         _finish_call(draft, report)
     elif not isinstance(report, Tick):
         for rule in RULES[type(report)]:

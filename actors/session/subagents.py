@@ -206,6 +206,7 @@ def _tell_parent(draft: Draft[SubagentsState], parent: Parent) -> None:
 
 
 SUBJECT = Subject(
+    needs=("parent",),
     rules={
         Spawn: spawn,
         Assign: take_task,

@@ -25,6 +25,9 @@ class Subject:
     rules: Mapping[type, Rule] = field(factory=dict)
     """By the class of mail that each takes. A rule that refuses does so before it changes anything."""
 
+    needs: tuple[str, ...] = ()
+    """Fields of the state. While all are empty, the subject has no timer or work, and is skipped."""
+
     fire: Callable[[Draft[Any]], None] | None = None
     """Act on the timers that are due."""
     start: Callable[[Draft[Any]], None] | None = None

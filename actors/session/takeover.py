@@ -87,4 +87,6 @@ def _run_expires(draft: Draft[RunsState]) -> float:
     return last_moved(run, draft.state.calls) + draft.settings.max_turn_age if run else 0.0
 
 
-SUBJECT = Subject(rules={SetPaused: set_paused, ReplyAsAgent: reply}, fire=give_up, timers=timers)
+SUBJECT = Subject(
+    needs=("paused",), rules={SetPaused: set_paused, ReplyAsAgent: reply}, fire=give_up, timers=timers
+)

@@ -226,4 +226,6 @@ def _describe(call: Call) -> str:
 
 
 # `step` takes `ToolFinished` itself, because the result may be a request to any subject.
-SUBJECT = Subject(rules={Emitted: emitted}, effects=lambda state: state.calls, interrupt=interrupt)
+SUBJECT = Subject(
+    needs=("calls",), rules={Emitted: emitted}, effects=lambda state: state.calls, interrupt=interrupt
+)

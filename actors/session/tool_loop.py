@@ -251,6 +251,7 @@ def shift(state: SubagentsState, seconds: float) -> None:
 
 
 SUBJECT = Subject(
+    needs=("run",),
     rules={ModelReplied: model_replied, ModelFailed: model_failed},
     shift=shift,
     timers=timers,

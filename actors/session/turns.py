@@ -154,6 +154,7 @@ def shift(state: TurnsState, seconds: float) -> None:
 
 
 SUBJECT = Subject(
+    needs=("queue",),
     conclude=store_waiting,
     shift=shift,
     timers=lambda draft: [turn.held_until for turn in draft.state.queue if turn.held_until > draft.now],

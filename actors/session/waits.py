@@ -222,6 +222,7 @@ def shift(state: WaitsState, seconds: float) -> None:
 
 
 SUBJECT = Subject(
+    needs=("calls", "jobs", "early", "answered"),
     rules={Complete: complete, ToolWaits: tool_waits},
     fire=expire,
     conclude=forget_unclaimed,
