@@ -169,9 +169,10 @@ async def recall(
         found = await journal.search(
             _required(query, "query or a seq")[:1_000], key=scope.key, limit=3 * HITS
         )
-        hits = [message for _, message in found if message.tool != "recall" and not message.hidden][:HITS]
+        hits = [message for _, message in found if not (message.hidden or _is_of_recall(message))][:HITS]
         lines = [
-            json.dumps([hit.seq, hit.role, _around(hit.text, query)], ensure_ascii=False) for hit in hits
+            json.dumps([hit.seq, hit.role, _around(_with_calls(hit), query)], ensure_ascii=False)
+            for hit in hits
         ]
         return "\n".join(["[seq, role, text]", *lines]) if lines else "No message holds all those words."
 
@@ -190,6 +191,15 @@ async def recall(
 async def ask_user(question: str, timeout: Annotated[float, "Seconds."] = limits.DAY) -> Question:
     """Ask the user, and wait for the answer, when you cannot go on without it."""
     return Question(timeout, question=_required(question, "question"))
+
+
+def _is_of_recall(message: Message) -> bool:
+    return message.tool == "recall" or any(call.name == "recall" for call in message.calls)
+
+
+def _with_calls(message: Message) -> str:
+    """A search also finds words in a call's arguments."""
+    return " ".join([message.text, *(f"{call.name} {call.arguments}" for call in message.calls)]).strip()
 
 
 def _around(text: str, query: str) -> str:
