@@ -130,6 +130,7 @@ def control_settings(config: Config, token: str) -> ControlSettings:
             tls_certificate=config.path(table.tls_certificate) if table.tls_certificate else None,
             tls_key=config.path(table.tls_key) if table.tls_key else None,
             limits=table.limits,
+            agents=table.agents,
         )
     except ValueError as error:
         raise ConfigError(f"{place}: {error}") from None

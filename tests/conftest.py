@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-MARKER_OF_FIXTURE = {"chromium": "browser", "llama": "model", "postgres_server": "database"}
+MARKER_OF_FIXTURE = {"chromium": "browser", "llama": "model", "node": "node", "postgres_server": "database"}
 DRILLS = [Path(__file__).parent / "cluster", Path(__file__).parent / "gateway/drill"]
 
 # How long an example takes depends on what the other workers are doing.

@@ -1,5 +1,6 @@
 """How the control channel listens, whom it lets in, and how much it takes."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -64,9 +65,11 @@ class ControlSettings:
     tls_key: Path | None = None
     """Not needed if the certificate's file holds the key too."""
     limits: ControlLimits = Factory(ControlLimits)
+    agents: Sequence[str] = ()
+    """The names of the agents that an HTTP request's `model` may pick."""
 
     def __attrs_post_init__(self) -> None:
-        for name in ("tokens", "allowed_origins", "allowed_hosts"):
+        for name in ("tokens", "allowed_origins", "allowed_hosts", "agents"):
             if isinstance(getattr(self, name), str):
                 raise TypeError(f"{name} is a tuple, not one text. Write {name}=(...,)")
 

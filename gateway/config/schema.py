@@ -113,6 +113,7 @@ class GatewayTable:
     tokens: tuple[Token, ...] = ()
     allowed_origins: tuple[str, ...] = ()
     allowed_hosts: tuple[str, ...] = ()
+    agents: tuple[str, ...] = ()
     tls_certificate: str | None = None
     tls_key: str | None = None
     limits: ControlLimits = Factory(ControlLimits)

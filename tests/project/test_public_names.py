@@ -21,6 +21,7 @@ PROMISED = {
         ToolContext ToolError ToolOutput ToolSpec Turn TurnStatus Undeliverable Usage Watcher choose_model
         open_runtime tool""",
     "turnkeep.aio": "Channel Runtime Session Turn Watcher open_control open_runtime",
+    "turnkeep.asgi": "Caller Request app",
     "turnkeep.client": "Client Follower Session Turn connect events methods records results",
     "turnkeep.control": "CannotListen Control ControlLimits ControlSettings Token open_control",
     "turnkeep.entries": """Compacted Entry Foreign JobEnded Noted Opened Origin Queued Trimmed Undone

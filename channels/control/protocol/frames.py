@@ -66,18 +66,18 @@ def event_frame(event: Event, seq: int) -> str:
     return _dumps({"type": "event", "event": event.event, "seq": seq, "payload": to_json(event)})
 
 
-def parse(frame: str | bytes) -> Json:
+def parse(frame: str | bytes, what: str = "frame") -> Json:
     if isinstance(frame, bytes):
         raise Refused("The frame is binary. Send JSON in a text frame.")
-    check_shape(frame)
+    check_shape(frame, what)
 
     try:
         fields = _loads(frame)
     except ValueError as error:
-        raise Refused(f"The frame is not JSON: {str(error)[:200]}.") from None
+        raise Refused(f"The {what} is not JSON: {str(error)[:200]}.") from None
 
     if not isinstance(fields, dict):
-        raise Refused("The frame must be a JSON object.")
+        raise Refused(f"The {what} must be a JSON object.")
     return fields
 
 
@@ -88,20 +88,20 @@ def request_id(fields: Json) -> str | int:
     return id
 
 
-def check_shape(frame: str) -> None:
+def check_shape(frame: str, what: str = "frame") -> None:
     """Before parsing, since millions of tiny values cost the parser seconds and gigabytes."""
     if frame.count("[") + frame.count("{") <= FRAME_DEPTH and frame.count(",") < FRAME_VALUES:
         return
 
     outline, strings = _STRING.subn("", frame, count=2 * FRAME_VALUES)
     if strings == 2 * FRAME_VALUES or sum(map(outline.count, ",[{")) > FRAME_VALUES:
-        raise Refused(f"The frame holds more than {FRAME_VALUES:,} values.")
+        raise Refused(f"The {what} holds more than {FRAME_VALUES:,} values.")
 
     depth = 0
     for bracket in _BRACKET.finditer(outline):
         depth += 1 if bracket[0] in "[{" else -1
         if depth > FRAME_DEPTH:
-            raise Refused(f"The frame is nested more than {FRAME_DEPTH} deep.")
+            raise Refused(f"The {what} is nested more than {FRAME_DEPTH} deep.")
         if depth < 0:
             return
 

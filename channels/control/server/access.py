@@ -28,13 +28,13 @@ OPEN_TO_END_USERS = (ChatSend, ChatAbort, JobsKill)
 _DERIVED = re.compile(rf"({CHILD}[0-9]+|{FORK}[0-9a-f]{{16}})(:|\Z)")
 
 
-def authenticate(settings: ControlSettings, presented: str) -> Token:
+def authenticate(settings: ControlSettings, presented: str, place: str = "`auth.token`") -> Token:
     """Takes the same time whichever token matches, and however much of it."""
     digest = _digest(presented)
     known = (Token(token=settings.token), *settings.tokens)
     matches = [token for token in known if hmac.compare_digest(_digest(token.token), digest)]
     if not matches:
-        problem = "The token is wrong" if presented else "`auth.token` is missing"
+        problem = "The token is wrong" if presented else f"{place} is missing"
         raise Refused(f"{problem}. Use the gateway's TURNKEEP_TOKEN, or its token file.", "forbidden")
     return matches[0]
 

@@ -102,7 +102,7 @@ class ServerConnection:
             nursery.start_soon(self._close_when_stopping, subscriptions, nursery.cancel_scope)
 
             with suppress(ConnectionClosed):
-                await self._read(Dispatcher(peer, order, nursery))
+                await self._read(Dispatcher(peer, self._outlet, order, nursery))
 
             # A client may send and hang up at once. What it sent is carried out all the same.
             await self._pipe.aclose()

@@ -13,6 +13,7 @@ from turnkeep.channels.control.protocol.methods import METHODS, Connect, Method
 from turnkeep.channels.control.protocol.wire import Json, from_json
 from turnkeep.channels.control.server import access
 from turnkeep.channels.control.server.handlers import chat, history, overview, sessions, work
+from turnkeep.channels.control.server.outlet import Outlet
 from turnkeep.channels.control.server.peer import Peer
 from turnkeep.channels.request_order import RequestOrder
 from turnkeep.storage.contract import StoreUnavailable
@@ -85,8 +86,9 @@ def params_of(fields: Json) -> object:
 
 
 class Dispatcher:
-    def __init__(self, peer: Peer, order: RequestOrder, nursery: trio.Nursery) -> None:
+    def __init__(self, peer: Peer, outlet: Outlet, order: RequestOrder, nursery: trio.Nursery) -> None:
         self._peer = peer
+        self._outlet = outlet
         self._order = order
         self._nursery = nursery
         self._reads = trio.Semaphore(READS_AT_ONCE)
@@ -106,9 +108,9 @@ class Dispatcher:
             else:
                 rate = self._peer.limits.requests_a_second
                 problem = f"A connection may send {rate:,} requests a second. Send this one again shortly."
-                self._peer.outlet.respond(id, Failure(frames.RATE_LIMITED, problem, retryable=True))
+                self._outlet.respond(id, Failure(frames.RATE_LIMITED, problem, retryable=True))
         except Refused as refusal:
-            self._peer.outlet.respond(id, Failure.of(refusal))
+            self._outlet.respond(id, Failure.of(refusal))
 
     def _within_rate(self) -> bool:
         now, rate = trio.current_time(), self._peer.limits.requests_a_second
@@ -156,26 +158,28 @@ class Dispatcher:
         self._nursery.start_soon(serve)
 
     async def _answer(self, id: RequestId, request: Method[Any]) -> None:
-        outlet = self._peer.outlet
+        outlet = self._outlet
         if HANDLERS[type(request)][1] != "read":
-            outlet.respond(id, await self._carry_out(request))
+            outlet.respond(id, await carry_out(self._peer, request))
             return
 
         async with self._reads:
             await outlet.room()
-            result = await self._carry_out(request)
+            result = await carry_out(self._peer, request)
             await outlet.room()
             outlet.respond(id, result)
 
-    async def _carry_out(self, request: Method[Any]) -> object:
-        secrets = self._peer.core.secrets
-        try:
-            return await HANDLERS[type(request)][0](self._peer, request)
-        except Refused as refusal:
-            return Failure.of(Refused(secrets.scrub(str(refusal)), refusal.code))
-        except StoreUnavailable as error:
-            return Failure.of(Refused(secrets.scrub(f"The store is unavailable: {error}"), "unavailable"))
-        except Exception as error:
-            log_fault(f"{request.method} failed", getattr(request, "key", ""), error, secrets)
-            problem = f"The gateway failed on this request: {describe(error, secrets)}"
-            return Failure(frames.INTERNAL, problem, retryable=False)
+
+async def carry_out(peer: Peer, request: Method[Any]) -> object:
+    """The result, or a `Failure`."""
+    secrets = peer.core.secrets
+    try:
+        return await HANDLERS[type(request)][0](peer, request)
+    except Refused as refusal:
+        return Failure.of(Refused(secrets.scrub(str(refusal)), refusal.code))
+    except StoreUnavailable as error:
+        return Failure.of(Refused(secrets.scrub(f"The store is unavailable: {error}"), "unavailable"))
+    except Exception as error:
+        log_fault(f"{request.method} failed", getattr(request, "key", ""), error, secrets)
+        problem = f"The gateway failed on this request: {describe(error, secrets)}"
+        return Failure(frames.INTERNAL, problem, retryable=False)

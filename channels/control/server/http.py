@@ -1,4 +1,4 @@
-"""The little HTTP that the port speaks: one request a connection."""
+"""The heads of requests, and the pages that the port answers by itself, each of which ends its connection."""
 
 from collections.abc import Iterable
 from http import HTTPStatus
@@ -38,10 +38,12 @@ def plain(status: int, text: str, content_type: str = "text/plain; charset=utf-8
     return Page(status, headers, text.rstrip("\n").encode() + b"\n")
 
 
-async def read_head(stream: trio.abc.Stream) -> Head | Page | None:
-    """A request, or the answer to a bad one, or None if the peer left."""
+async def read_head(stream: trio.abc.Stream, begun: bytes) -> Head | Page | None:
+    """A request, or the answer to a bad one, or None if the peer left. `begun` has been read of it."""
     parser = h11.Connection(h11.SERVER, max_incomplete_event_size=HEAD_BYTES)
-    raw = bytearray()
+    raw = bytearray(begun)
+    if begun:
+        parser.receive_data(begun)
     try:
         while (event := parser.next_event()) is h11.NEED_DATA:
             data = await stream.receive_some(HEAD_BYTES)
@@ -52,12 +54,30 @@ async def read_head(stream: trio.abc.Stream) -> Head | Page | None:
 
     if not isinstance(event, h11.Request):
         return None
+    if len(raw) - len(parser.trailing_data[0]) > HEAD_BYTES:
+        return plain(431, f"The request's head is over the limit of {HEAD_BYTES:,} bytes.")
 
     headers: dict[str, str] = {}
     for raw_name, raw_value in event.headers:
         name, value = raw_name.decode(), raw_value.decode("latin-1")
         headers[name] = f"{headers[name]}, {value}" if name in headers else value
     return Head(event.method.decode(), event.target.decode().partition("?")[0], headers, bytes(raw))
+
+
+def cross_origin_headers(head: Head) -> list[tuple[str, str]]:
+    """For a request whose origin is allowed. Tokens are sent in a header, so cookies are not allowed."""
+    if "origin" not in head.headers:
+        return []
+
+    headers = [("Access-Control-Allow-Origin", head.headers["origin"]), ("Vary", "Origin")]
+    if head.method != "OPTIONS":
+        return [*headers, ("Access-Control-Expose-Headers", "*")]
+    return [
+        *headers,
+        ("Access-Control-Allow-Methods", "GET, POST"),
+        ("Access-Control-Allow-Headers", head.headers.get("access-control-request-headers", "")),
+        ("Access-Control-Max-Age", "600"),
+    ]
 
 
 def upgrade_problem(head: Head) -> str:

@@ -1,25 +1,37 @@
-"""`open_control`: the WebSocket, the console and the probes, on one port."""
+"""`open_control`: the WebSocket, the HTTP routes, the console and the probes, on one port."""
 
 import math
 import ssl
 import traceback
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 
 import trio
 from attrs import frozen
 
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.api.runtime import Runtime
+from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.kernel.logs import log
 from turnkeep.actors.kernel.nurseries import background
 from turnkeep.channels.console.files import respond
 from turnkeep.channels.control.pipe import BROKEN, LINGER_SECONDS, linger
 from turnkeep.channels.control.server import access, sockets
+from turnkeep.channels.control.server.asgi import run_app
 from turnkeep.channels.control.server.connection import serve_websocket
-from turnkeep.channels.control.server.http import Head, Page, plain, read_head, send_page, upgrade_problem
+from turnkeep.channels.control.server.http import (
+    Head,
+    Page,
+    cross_origin_headers,
+    plain,
+    read_head,
+    send_page,
+    upgrade_problem,
+)
 from turnkeep.channels.control.server.peer import Shared
 from turnkeep.channels.control.settings import ControlSettings
+from turnkeep.channels.http.app import PREFIXES, Admission, Routes
+from turnkeep.channels.http.exchange import Receive, Scope, Send, request_of
 from turnkeep.channels.observability import metrics
 from turnkeep.channels.observability.probes import Readiness
 
@@ -75,6 +87,7 @@ class _Server:
         self._core = shared.core
         self._metrics = measures
         self._tls = tls
+        self._routes = Routes(shared)
         self._sockets = 0
         self._clients: set[trio.Event] = set()
 
@@ -119,43 +132,71 @@ class _Server:
             tcp.socket.close()
 
     async def _serve(self, stream: trio.abc.Stream, tcp: trio.SocketStream) -> None:
-        deadline = trio.current_time() + self._settings.limits.handshake_seconds
-        with trio.fail_at(deadline):
-            head = await read_head(stream)
-        if head is None:
-            return None
+        """Only the HTTP routes keep a connection open for another request."""
+        begun: bytes | None = b""
+        while begun is not None:
+            deadline = trio.current_time() + self._settings.limits.handshake_seconds
+            with trio.fail_at(deadline):
+                head = await read_head(stream, begun)
+            if head is None:
+                return
 
-        page = head if isinstance(head, Page) else await self._route(head)
-        if page:
-            with trio.fail_after(self._settings.limits.stall_seconds):
-                await send_page(stream, page, with_body=isinstance(head, Page) or head.method != "HEAD")
-            return await linger(tcp)
+            page = head if isinstance(head, Page) else await self._route(head)
+            if page:
+                with trio.fail_after(self._settings.limits.stall_seconds):
+                    await send_page(stream, page, with_body=isinstance(head, Page) or head.method != "HEAD")
+                await linger(tcp)
+                return
 
-        assert isinstance(head, Head)
+            assert isinstance(head, Head)
+            with self._counted():
+                if _is_for_routes(head):
+                    begun = await run_app(self._app, stream, head, cross_origin_headers(head))
+                else:
+                    await serve_websocket(self._shared, stream, head.raw, deadline)
+                    begun = None
+                if begun is None:
+                    await linger(tcp)
+
+    @contextmanager
+    def _counted(self) -> Iterator[None]:
         gone = trio.Event()
         self._clients.add(gone)
         try:
-            await serve_websocket(self._shared, stream, head.raw, deadline)
-            await linger(tcp)
+            yield
         finally:
             self._clients.remove(gone)
             gone.set()
 
+    async def _app(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = request_of(scope)
+        admission: Admission
+        try:
+            admission = access.authenticate(self._settings, request.bearer, "`Authorization: Bearer TOKEN`")
+        except Refused as refusal:
+            admission = refusal
+        await self._routes.serve(request, admission, receive, send)
+
     async def _route(self, head: Head) -> Page | None:
-        """The answer to a request, or None if it may become a WebSocket."""
+        """The answer to a request, or None if it is for the HTTP routes or may become a WebSocket."""
         host = head.headers.get("host", "localhost")
         if not access.knows_host(self._settings, host):
             return plain(403, "The gateway does not know this host name. Add it to `allowed_hosts`.")
         if not access.allows_origin(self._settings, head.headers.get("origin"), host):
             return plain(403, "Pages of this origin may not connect. Add it to `allowed_origins`.")
+        if _is_for_routes(head):
+            return Page(200, cross_origin_headers(head), b"") if head.method == "OPTIONS" else self._if_full()
         if head.method not in ("GET", "HEAD"):
             return Page(405, [("Allow", "GET, HEAD")], b"")
-        if "websocket" not in head.headers.get("upgrade", "").lower():
+        if not _is_upgrade(head):
             return await self._page(head.path)
 
+        return self._if_full() or (plain(400, problem) if (problem := upgrade_problem(head)) else None)
+
+    def _if_full(self) -> Page | None:
         if len(self._clients) >= self._settings.limits.connections:
             return plain(503, f"The gateway has {len(self._clients):,} connections, which is its limit.")
-        return plain(400, problem) if (problem := upgrade_problem(head)) else None
+        return None
 
     async def _page(self, path: str) -> Page:
         match path:
@@ -169,3 +210,11 @@ class _Server:
 
         found = respond(path)
         return Page(*found) if found else plain(404, "There is no such page.")
+
+
+def _is_upgrade(head: Head) -> bool:
+    return "websocket" in head.headers.get("upgrade", "").lower()
+
+
+def _is_for_routes(head: Head) -> bool:
+    return head.path.startswith(PREFIXES) and not _is_upgrade(head)

@@ -11,6 +11,7 @@ from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.api.session import Session
 from turnkeep.actors.contracts import checks, limits
 from turnkeep.actors.contracts.messages import Message
+from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.session.status import SessionStatus
 from turnkeep.channels.control.server import access
 from turnkeep.channels.control.server.outlet import Outlet
@@ -37,18 +38,34 @@ class Shared:
 
 
 class Peer:
-    """Handlers reach sessions only through this, so none can forget the token's prefix."""
+    """Handlers reach sessions only through this, so none can forget the token's prefix.
 
-    def __init__(self, shared: Shared, token: Token, outlet: Outlet, subscriptions: Subscriptions) -> None:
+    An HTTP caller has no outlet and no subscriptions, and its text has no privilege.
+    """
+
+    def __init__(
+        self,
+        shared: Shared,
+        token: Token,
+        outlet: Outlet | None = None,
+        subscriptions: Subscriptions | None = None,
+    ) -> None:
         self.token = token
         self.outlet = outlet
-        self.subscriptions = subscriptions
+        self.text_is_privileged = token.privileged and outlet is not None
+        self._subscriptions = subscriptions
         self.core = shared.core
         self.limits = shared.settings.limits
         self.readiness = shared.readiness
         self.resolved = shared.resolved
         self.traffic = shared.traffic
         self._runtime = shared.runtime
+
+    @property
+    def subscriptions(self) -> Subscriptions:
+        if self._subscriptions is None:
+            raise Refused("A subscription needs a WebSocket. Over HTTP, use turns.wait or sessions.log.")
+        return self._subscriptions
 
     def reaches(self, key: str) -> bool:
         return access.reaches(self.token, key)

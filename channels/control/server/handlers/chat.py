@@ -22,9 +22,9 @@ CHECKED_AT_ONCE = 256 * 1024
 
 async def send(peer: Peer, request: methods.ChatSend) -> results.Sent:
     session = peer.session(request.key)
-    attachments = [await _to_block(attachment) for attachment in request.attachments]
+    attachments = [await to_block(attachment) for attachment in request.attachments]
     subscription = None
-    if request.subscribe:
+    if request.subscribe and peer.outlet:
         subscription = await peer.subscriptions.follow(session, None, asked_for=False)
 
     turn = await session.send(
@@ -33,7 +33,7 @@ async def send(peer: Peer, request: methods.ChatSend) -> results.Sent:
         attachments=attachments,
         sender=request.sender,
         queue=request.queue_mode,
-        privileged=request.privileged and peer.token.privileged,
+        privileged=request.privileged and peer.text_is_privileged,
         metadata=access.metadata_for(peer.token, request.metadata),
     )
     if subscription:
@@ -85,7 +85,7 @@ async def timeline(peer: Peer, request: methods.TurnsTimeline) -> results.Timeli
     return await read_timeline(peer.core, turn.session_key, turn.id)
 
 
-async def _to_block(attachment: records.Attachment) -> Image | File:
+async def to_block(attachment: records.Attachment) -> Image | File:
     data = attachment.content or attachment.data
     if not data:
         raise Refused("An attachment has no data. Put it in `content`, as base64.")

@@ -140,7 +140,8 @@ async def import_session(peer: Peer, request: methods.SessionsImport) -> results
 
     def tell(progress: Progress) -> None:
         nonlocal told_at
-        if trio.current_time() - told_at >= PROGRESS_SECONDS or progress.done == progress.total:
+        is_due = trio.current_time() - told_at >= PROGRESS_SECONDS or progress.done == progress.total
+        if is_due and peer.outlet:
             told_at = trio.current_time()
             peer.outlet.emit(events.ImportProgress(**asdict(progress)))
 

@@ -1,0 +1,125 @@
+"""Finds a request's route, holds it to the limits, and turns whatever goes wrong into an answer."""
+
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import trio
+
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.kernel.logs import describe, log_fault
+from turnkeep.actors.kernel.nurseries import background, first_cause
+from turnkeep.channels.control.pipe import LINGER_SECONDS
+from turnkeep.channels.control.protocol import frames
+from turnkeep.channels.control.protocol.methods import ApprovalsResolve
+from turnkeep.channels.control.server import access
+from turnkeep.channels.control.server.peer import Peer, Shared
+from turnkeep.channels.control.settings import Token
+from turnkeep.channels.http import ai_sdk, completions, responses, rpc
+from turnkeep.channels.http.calls import Call, Caller
+from turnkeep.channels.http.exchange import Exchange, Gone, Receive, Request, Send
+from turnkeep.channels.http.problems import Problem
+from turnkeep.channels.http.quotas import Quotas
+from turnkeep.storage.contract import StoreUnavailable
+
+Route = Callable[..., Awaitable[None]]
+
+ROUTES: list[tuple[str, str, Route]] = [
+    ("POST", "/rpc/(.*)", rpc.call_method),
+    ("POST", "/v1/responses", responses.create),
+    ("GET", "/v1/responses/([^/]+)", responses.retrieve),
+    ("POST", "/v1/responses/([^/]+)/cancel", responses.cancel),
+    ("POST", "/v1/conversations", responses.create_conversation),
+    ("POST", "/v1/chat/completions", completions.create),
+    ("GET", "/v1/models", completions.list_models),
+    ("POST", "/api/chat", ai_sdk.send),
+    ("GET", "/api/chat/(.+)/stream", ai_sdk.resume),
+]
+PREFIXES = ("/rpc/", "/v1/", "/api/")
+
+Admission = Token | Caller | Refused
+"""A gateway's token, a host's caller, or why the request has neither."""
+
+
+class Routes:
+    def __init__(self, shared: Shared) -> None:
+        self._shared = shared
+        self._quotas = Quotas()
+
+    async def serve(self, request: Request, admission: Admission, receive: Receive, send: Send) -> None:
+        exchange = Exchange(request, receive, send, self._shared.settings.limits)
+        try:
+            async with background() as nursery:
+                nursery.start_soon(self._fail_when_stopping)
+                await self._answer(exchange, admission)
+        except Exception as error:
+            if not isinstance(cause := first_cause(error), Gone):
+                with suppress(Gone):
+                    await _report(exchange, self._problem_of(cause))
+
+    async def _answer(self, exchange: Exchange, admission: Admission) -> None:
+        if isinstance(admission, Refused):
+            exchange.headers["www-authenticate"] = "Bearer"
+            raise Problem("UNAUTHORIZED", str(admission))
+
+        route, arguments = _find_route(exchange)
+        settings = self._shared.settings
+        token = admission if isinstance(admission, Token) else admission.as_token(settings.token)
+        is_approver = isinstance(admission, Caller) and admission.approves and not admission.read_only
+        may_approve = is_approver or not access.why_not(token, ApprovalsResolve)
+
+        with self._quotas.open_request((token.token, token.name, token.prefix), settings.limits) as hold:
+            body = await exchange.read_json(hold) if exchange.request.method == "POST" else {}
+            await route(
+                Call(exchange, Peer(self._shared, token), may_approve, settings.agents, body), *arguments
+            )
+
+    async def _fail_when_stopping(self) -> None:
+        """After a moment, in which the replies of the last runs go out."""
+        await self._shared.stopping.wait()
+        await trio.sleep(LINGER_SECONDS)
+        raise Refused("The gateway is stopping. An open turn goes on at its next start.", "unavailable")
+
+    def _problem_of(self, error: BaseException) -> Problem:
+        secrets = self._shared.core.secrets
+        match error:
+            case Problem():
+                return Problem(error.code, secrets.scrub(str(error)), param=error.param)
+            case Refused():
+                return Problem(frames.CODES[error.code], secrets.scrub(str(error)))
+            case StoreUnavailable():
+                return Problem("UNAVAILABLE", secrets.scrub(f"The store is unavailable: {error}"))
+
+        log_fault("An HTTP request failed", "", error, secrets)
+        return Problem(frames.INTERNAL, f"The gateway failed on this request: {describe(error, secrets)}")
+
+
+def _find_route(exchange: Exchange) -> tuple[Route, tuple[str, ...]]:
+    request = exchange.request
+    for method, pattern, route in ROUTES:
+        if found := re.fullmatch(pattern, request.path, re.DOTALL):
+            if method == request.method:
+                return route, found.groups()
+            exchange.headers["allow"] = method
+            raise Problem("METHOD_NOT_ALLOWED", f"This route takes only {method}.")
+    raise Problem("NOT_FOUND", f"There is no route {request.path[:100]!r}.")
+
+
+async def _report(exchange: Exchange, problem: Problem) -> None:
+    if exchange.error_event:
+        return await exchange.close_stream(exchange.error_event(problem))
+    if exchange.started:
+        return None
+
+    # Without a key, the retry of a message that was turned away could be taken for an earlier message's.
+    request = exchange.request
+    is_safe = problem.status == 503 or request.method == "GET" or "idempotency-key" in request.headers
+    exchange.headers["x-should-retry"] = "true" if problem.retryable and is_safe else "false"
+    if problem.status == 429:
+        exchange.headers["retry-after"] = "1"
+
+    # The AI SDK makes the whole body its error's message.
+    if request.path.startswith("/api/"):
+        body = str(problem).encode(errors="replace")
+        return await exchange.send_whole(problem.status, body, "text/plain; charset=utf-8")
+    return await exchange.send_json({"error": problem.to_json()}, problem.status)

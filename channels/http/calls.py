@@ -1,0 +1,65 @@
+"""A request whose caller is known, as the routes see it."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from attrs import field, frozen, validators
+
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.channels.control.protocol.methods import Method
+from turnkeep.channels.control.protocol.wire import Json
+from turnkeep.channels.control.server import access
+from turnkeep.channels.control.server.peer import Peer
+from turnkeep.channels.control.settings import Token
+from turnkeep.channels.http.exchange import Exchange
+
+
+@frozen(kw_only=True)
+class Caller:
+    """Whom `authorize` has let in."""
+
+    prefix: str = field(validator=validators.instance_of(str))
+    """It reaches only the sessions whose keys start with this."""
+    metadata: Mapping[str, Any] | None = None
+    """Stored with each of its messages. Tools read it as `ToolContext.metadata`."""
+    name: str = ""
+    """Recorded with the approvals that it gives."""
+    read_only: bool = False
+    approves: bool = False
+    """It may allow or deny the tool calls that its streams and responses ask about."""
+    privileged: bool = False
+    """It may use every control method, as an operator does. Its text still has no privilege."""
+
+    def as_token(self, secret: str) -> Token:
+        return Token(
+            token=secret,
+            name=self.name,
+            prefix=self.prefix,
+            read_only=self.read_only,
+            privileged=self.privileged,
+            metadata=dict(self.metadata or {}),
+        )
+
+
+@frozen
+class Call:
+    exchange: Exchange
+    peer: Peer
+    may_approve: bool
+    agents: Collection[str]
+    """The names that `model` may pick."""
+    body: Json
+
+    @property
+    def idempotency_key(self) -> str | None:
+        return self.header("idempotency-key") or None
+
+    def header(self, name: str) -> str:
+        return self.exchange.request.headers.get(name, "")
+
+    def why_not(self, method: type[Method[Any]]) -> str:
+        return access.why_not(self.peer.token, method)
+
+    def require(self, method: type[Method[Any]]) -> None:
+        if problem := self.why_not(method):
+            raise Refused(problem, "forbidden")

@@ -1,0 +1,78 @@
+"""Finds turns in a session's log, from its end."""
+
+from collections.abc import Callable
+from contextlib import aclosing
+
+from turnkeep.actors.api.core import core_of
+from turnkeep.actors.api.session import Session
+from turnkeep.actors.context.journal import erased_through
+from turnkeep.actors.contracts.messages import Entry, Message
+from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.session.blobs import message_in
+
+READ_AT_ONCE = 16
+MOST_ENTRIES = 20_000
+
+
+async def last_entry(
+    session: Session, wanted: Callable[[Entry], bool], through: int | None = None
+) -> Entry | None:
+    """Whatever is large in it is a stub."""
+    core = core_of(session)
+    state = await core.state(session.key)
+    through = through or state.seq
+    after = max(erased_through(state), through - MOST_ENTRIES)
+    entries = core.journal.entries(
+        session.key, after=after, through=through, newest_first=True, page=READ_AT_ONCE, whole=False
+    )
+    async with aclosing(entries):
+        async for entry in entries:
+            if wanted(entry):
+                return entry
+    return None
+
+
+def turn_opened_by(entry: Entry | None) -> str:
+    """The id of the user's turn whose message this is, or ""."""
+    message = message_in(entry)
+    return message.turn if message and message.role == "user" else ""
+
+
+async def latest_turn(session: Session) -> str:
+    """The id of the user's turn that came last, or ""."""
+    waiting = [turn for turn in (await core_of(session).state(session.key)).queue if turn.source == "user"]
+    if waiting:
+        return waiting[-1].id
+    return turn_opened_by(await last_entry(session, lambda entry: bool(turn_opened_by(entry))))
+
+
+async def has_turn(session: Session, turn_id: str) -> bool:
+    """The state first: a turn leaves it in the commit that writes its mark."""
+    core = core_of(session)
+    return (await core.state(session.key)).is_open(turn_id) or await is_settled(session, turn_id)
+
+
+async def is_settled(session: Session, turn_id: str) -> bool:
+    return await core_of(session).journal.settlement(session.key, turn_id) is not None
+
+
+async def opening_of(session: Session, turn_id: str) -> Entry:
+    """The entry that holds a turn's message."""
+    if await has_turn(session, turn_id):
+        settlement = await core_of(session).journal.settlement(session.key, turn_id)
+        through = settlement[0] if settlement else None
+        if entry := await last_entry(session, lambda entry: turn_opened_by(entry) == turn_id, through):
+            return entry
+    raise Refused(f"Session {session.key!r} has no turn {turn_id!r}, or it has been erased.", "not_found")
+
+
+async def turn_that_asked(session: Session, approval_id: str) -> str:
+    def asks(entry: Entry) -> bool:
+        return isinstance(entry, Message) and entry.label == "approval" and entry.call_id == approval_id
+
+    entry = await last_entry(session, asks)
+    if not isinstance(entry, Message) or not entry.turn:
+        raise Refused(
+            f"No turn of this session has asked for an approval {approval_id[:100]!r}.", "not_found"
+        )
+    return entry.turn

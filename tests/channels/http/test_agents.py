@@ -1,0 +1,86 @@
+"""What agents can do beyond answering, as a client sees it."""
+
+import openai
+import pytest
+
+import turnkeep
+from tests.channels.http.agents import port_of
+from tests.channels.http.clients import sdk
+from tests.support.control import Parrot, launch
+from tests.support.providers import Call, FakeProvider, Say
+
+
+def verdicts(response, approve=True):
+    questions = [item for item in response.output if item.type == "mcp_approval_request"]
+    answer = {"type": "mcp_approval_response", "approve": approve, "reason": "Not today."}
+    return [answer | {"approval_request_id": question.id} for question in questions]
+
+
+async def test_model_picks_among_the_agents_that_are_offered():
+    def choose(key, name):
+        async def introduce(run):
+            return f"I am {name}."
+
+        return turnkeep.Agent(loop=introduce)
+
+    async with port_of(choose, agents=("sales", "support")) as port, sdk(port) as client:
+        assert [model.id async for model in client.models.list()] == ["sales", "support"]
+        for model, name in ("sales", "sales"), ("support", "support"), (openai.omit, "support"):
+            response = await client.responses.create(conversation="k", model=model, input="Who?")
+            assert response.output_text == f"I am {name}."
+
+        with pytest.raises(openai.NotFoundError, match="sales, support"):
+            await client.responses.create(model="admin", input="Who?")
+
+
+async def test_parallel_calls_are_paired_with_their_approvals():
+    @turnkeep.tool
+    async def pay(amount: int) -> str:
+        """Pays."""
+        return f"Paid {amount}."
+
+    policy = {"pay": lambda arguments, context: "ask" if arguments["amount"] > 1 else "allow"}
+    with FakeProvider() as fake:
+        fake.script(Say(calls=[Call("pay", {"amount": amount}) for amount in (1, 2, 3)]), Say("Done."))
+        async with (
+            port_of(turnkeep.Agent(model=fake.model(), tools=[pay], policy=policy)) as port,
+            sdk(port) as client,
+        ):
+            first = await client.responses.create(conversation="k", input="Pay.")
+            assert [item.output for item in first.output[:3]] == ["Paid 1.", None, None]
+            assert [item.arguments for item in first.output[3:]] == ['{"amount": 2}', '{"amount": 3}']
+
+            answers = [verdicts(first, False)[0], verdicts(first)[1]]
+            with pytest.raises(openai.BadRequestError, match=first.output[-1].id):
+                await client.responses.create(conversation="k", input=answers[:1])
+            denied, paid, _ = (await client.responses.create(conversation="k", input=answers)).output
+            assert "Not today." in denied.error.content and paid.output == "Paid 3."
+
+
+async def test_a_step_of_a_loop_can_be_approved():
+    async def loop(run):
+        await run.step("private", lambda: "Not for the caller.")
+        return await run.step("charge", lambda: "Charged.", ask=True)
+
+    async with port_of(turnkeep.Agent(loop=loop)) as port, sdk(port) as client:
+        first = await client.responses.create(conversation="k", input="Pay.")
+        assert {item.name for item in first.output} == {"charge"}
+        second = await client.responses.create(conversation="k", input=verdicts(first))
+        assert (second.output[0].status, second.output_text) == ("completed", "Charged.")
+
+
+async def test_an_approval_for_later_does_not_end_the_response():
+    agent = turnkeep.Agent(model=Parrot(), tools=[launch], policy={"launch": "ask-later"})
+    async with port_of(agent) as port, sdk(port) as client:
+        response = await client.responses.create(input="call launch")
+        assert [item.type for item in response.output] == ["mcp_call", "message"]
+
+
+async def test_a_question_to_the_user_ends_the_response_and_the_next_message_answers_it():
+    with FakeProvider() as fake:
+        fake.script(Say(calls=[Call("ask_user", {"question": "Which size?"})]), Say("Large it is."))
+        agent = turnkeep.Agent(model=fake.model(), builtin_tools=["ask_user"])
+        async with port_of(agent) as port, sdk(port) as client:
+            first = await client.responses.create(input="A coffee.")
+            second = await client.responses.create(previous_response_id=first.id, input="Large.")
+            assert (first.output_text, second.output_text) == ("Which size?", "Large it is.")

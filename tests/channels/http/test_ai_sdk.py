@@ -1,0 +1,68 @@
+"""The AI SDK's own chat class, on Node."""
+
+import turnkeep
+from tests.channels.http.agents import Stumbler, port_of
+from tests.channels.http.clients import IMAGE_URL, PIXEL, said, texts_of, use_chat
+from tests.support.control import serving
+
+
+def parts_of(state):
+    parts = state["messages"][-1]["parts"]
+    return [(part["type"], part.get("state")) for part in parts if part["type"] != "step-start"]
+
+
+async def test_a_chat_is_a_session(node):
+    async with serving() as served, use_chat(node, served.port, "a/b é") as chat:
+        assert (await chat.do("resume"))["messages"] == []
+        await chat.do("send", text="hi", files=[{"type": "file", "mediaType": "image/png", "url": IMAGE_URL}])
+        state = await chat.do("send", text="more")
+
+        assert (state["status"], texts_of(state)) == ("ready", ["hi", "re: hi", "more", "re: more"])
+        assert state["messages"][1]["metadata"]["usage"]["totalTokens"] == 10
+        assert [text for _, text in await said(served.runtime, "a/b é")] == texts_of(state)
+        first = (await served.runtime.session("a/b é").history()).messages[0]
+        assert (first.turn, first.content[1]) == (
+            state["messages"][0]["id"],
+            turnkeep.Image("image/png", PIXEL),
+        )
+
+        await chat.do("open", id="a/b é", url=f"http://127.0.0.1:{served.port}", token="the-full-token")
+        assert (await chat.do("resume"))["messages"] == []
+
+
+async def test_text_of_a_failed_attempt_is_taken_back(node):
+    model = Stumbler("Second.")
+    async with port_of(turnkeep.Agent(model=model)) as port, use_chat(node, port) as chat:
+        await chat.begin("send", text="hi")
+        await chat.until_shown("First ")
+        model.stumble.set()
+        assert texts_of(await chat.end()) == ["hi", "Second."]
+
+
+async def test_notices_and_what_is_not_supported_are_errors(node):
+    async with serving() as served, use_chat(node, served.port) as chat:
+        state = await chat.do("send", text="fail")
+        assert state["status"] == "error" and "The model said no" in state["error"]
+
+        assert "`trigger`" in (await chat.do("regenerate"))["error"]
+        edited = await chat.do("send", text="other", messageId=state["messages"][0]["id"])
+        assert "`messageId`" in edited["error"]
+
+
+async def test_tools_their_files_and_their_approvals_cross(node):
+    @turnkeep.tool
+    async def launch() -> turnkeep.File:
+        """Needs approval."""
+        return turnkeep.File("log.txt", "text/plain", "aGk=")
+
+    async with serving(runtime={"tools": [launch]}) as served, use_chat(node, served.port) as chat:
+        asked = await chat.do("send", text="call launch")
+        assert parts_of(asked) == [("tool-launch", "approval-requested")]
+        assert await chat.do("resume") == asked
+        allowed = await chat.do("approve", approved=True)
+        assert parts_of(allowed) == [("tool-launch", "output-available"), ("file", None), ("text", "done")]
+
+        await chat.do("send", text="call launch")
+        denied = await chat.do("approve", approved=False)
+        assert parts_of(denied) == [("tool-launch", "output-denied"), ("text", "done")]
+        assert (denied["status"], len(denied["messages"])) == ("ready", 4)
