@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from attrs import evolve
 
-from turnkeep.actors.api.agent_setup import known_names
+from turnkeep.actors.api.agent_setup import known_names, knows_all_names
 from turnkeep.actors.api.channel import Channel
 from turnkeep.actors.api.core import Core
 from turnkeep.actors.api.runtime import Runtime
@@ -157,10 +157,10 @@ def _mcp_servers(config: Config) -> dict[str, McpServer]:
 
 
 def _policy_audit(config: Config, agent: ResolvedAgent) -> PolicyAudit:
-    policies = {"tools.policy": config.tables.tools.policy}
+    policies = {"tools.policy": config.tables.tools.policy, "the agent's policy": agent.own_policy}
     for pattern, override in config.tables.sessions.items():
         policies[f"{join('sessions', pattern)}.tools.policy"] = override.tools.policy
-    return PolicyAudit(policies, known_names(agent))
+    return PolicyAudit(policies if knows_all_names(agent) else {}, known_names(agent))
 
 
 def _tracing(config: Config) -> Callable[[Runtime], AbstractAsyncContextManager[None]]:

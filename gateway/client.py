@@ -2,7 +2,7 @@
 
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from typing import Any
 
 from attrs import field, frozen
@@ -10,10 +10,13 @@ from attrs import field, frozen
 from turnkeep.actors.contracts.approvals import Decision
 from turnkeep.actors.contracts.messages import File, Image, Usage
 from turnkeep.actors.contracts.settings import QueueMode
+from turnkeep.actors.kernel.bridge import Bridge, back_on_this_loop, in_asyncio, open_bridge
 from turnkeep.actors.kernel.nurseries import background
+from turnkeep.aio.blocks import Block
+from turnkeep.aio.streams import Stream
 from turnkeep.channels.control.client.caller import Caller
 from turnkeep.channels.control.client.connection import Address
-from turnkeep.channels.control.client.follower import Follower
+from turnkeep.channels.control.client.follower import Followed, Follower
 from turnkeep.channels.control.protocol import events, methods, records, results
 
 __all__ = ["Client", "Follower", "Session", "Turn", "connect", "events", "methods", "records", "results"]
@@ -28,19 +31,33 @@ async def connect(
     """Raises `turnkeep.Refused` at once if the gateway is not there, or does not take the token.
 
     Later, a request waits up to `patience` seconds for a gateway that has gone away.
+    It works on trio and on asyncio, where the connection has a thread until the block ends.
     """
     address = Address(url, token, tls)
     caller = Caller(address, patience)
+    if in_asyncio():
+        async with open_bridge() as bridge, Block(bridge, lambda: _running(caller)):
+            yield Client(caller, address, patience, bridge)
+    else:
+        async with _running(caller):
+            yield Client(caller, address, patience)
+
+
+@asynccontextmanager
+async def _running(service: Caller | Follower) -> AsyncIterator[None]:
     async with background() as nursery:
-        await nursery.start(caller.run)
-        yield Client(caller, address, patience)
+        await nursery.start(service.run)
+        yield
 
 
 class Client:
     """Get one from `connect`. Any number of tasks may share it."""
 
-    def __init__(self, caller: Caller, address: Address, patience: float) -> None:
+    def __init__(
+        self, caller: Caller, address: Address, patience: float, bridge: Bridge | None = None
+    ) -> None:
         self._caller = caller
+        self._bridge = bridge
         self._address = address
         self._patience = patience
 
@@ -62,7 +79,11 @@ class Client:
         A change without an idempotency key is given one, so that it counts once however often it is sent.
         If this is cancelled, the request may be carried out all the same.
         """
-        return await self._caller.call(request, on_progress)
+        if self._bridge is None:
+            return await self._caller.call(request, on_progress)
+
+        progress = on_progress and back_on_this_loop(on_progress)
+        return await self._bridge.in_runtime(lambda: self._caller.call(request, progress))
 
 
 @frozen
@@ -174,9 +195,28 @@ class Session:
         happens to the connection, with streamed text and `events.ToolOutput` between them.
         """
         follower = Follower(self._client._address, self.key, after, self._client._patience)
-        async with background() as nursery:
-            await nursery.start(follower.run)
-            yield follower
+        if bridge := self._client._bridge:
+            async with Block(bridge, lambda: _running(follower)):
+                cursor = follower.cursor
+                with closing(Stream(bridge, lambda: (event async for event in follower))) as stream:
+                    yield _AsyncioFollower(stream, cursor)
+        else:
+            async with _running(follower):
+                yield follower
+
+
+class _AsyncioFollower(Follower):
+    """The real one is read ahead on trio, so this has a cursor of its own."""
+
+    def __init__(self, stream: Stream[Followed], cursor: int) -> None:
+        self.cursor = cursor
+        self._stream = stream
+
+    async def __anext__(self) -> Followed:
+        event = await anext(self._stream)
+        if isinstance(event, events.SessionEntry):
+            self.cursor = event.cursor
+        return event
 
 
 def _attachment(block: Image | File) -> records.Attachment:

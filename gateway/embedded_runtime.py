@@ -12,7 +12,7 @@ from typing import Any
 from attrs import evolve
 
 from turnkeep.actors.api.agent import Agent, Chooser, with_agent
-from turnkeep.actors.api.agent_setup import DEFAULT_BUILTINS, known_names
+from turnkeep.actors.api.agent_setup import DEFAULT_BUILTINS, known_names, knows_all_names
 from turnkeep.actors.api.channel import Channel
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.api.startup import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE, start_core
@@ -67,16 +67,19 @@ async def open_runtime(
 async def open_with(options: Options) -> AsyncIterator[Runtime]:
     store, secrets = options.store, options.secrets
     with _workspace(store, options.workspace) as folder:
-        agent = options.agent(folder)
-        audit = PolicyAudit({"policy": agent.policy}, known_names(agent))
+        base = options.agent(folder)
+        agent = with_agent(base, options.given_agent)
+        policies = {"policy": agent.policy, "the agent's policy": agent.own_policy}
+        audit = PolicyAudit(policies if knows_all_names(agent) else {}, known_names(agent))
+        for value in keys_of(agent.models):
+            secrets.add(value)
+
         async with (
             open_store(store) if isinstance(store, str | os.PathLike) else nullcontext(store) as opened,
             open_commands(output_folder=folder / OUTPUT_FOLDER, secrets=secrets) as commands,
             open_mcp(options.mcp, commands=commands, secrets=secrets, audit=audit) as mcp_tools,
         ):
-            agent = with_agent(evolve(agent, changing_tools=mcp_tools), options.given_agent)
-            for value in keys_of(agent.models):
-                secrets.add(value)
+            agent = with_agent(evolve(base, changing_tools=mcp_tools), options.given_agent)
             warn_of_too_many_tools(agent)
             async with start_core(
                 opened,

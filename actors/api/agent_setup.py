@@ -61,7 +61,13 @@ def make_agent(
 
 def known_names(agent: ResolvedAgent) -> list[str]:
     """Those that a policy can hold without an MCP server. It may name a built-in tool that is off."""
-    return list(dict.fromkeys((*ALL_BUILTINS, *OPTIONAL_BUILTINS, *(item.spec.name for item in agent.tools))))
+    own = [name for item in agent.tools for name in item.names]
+    return list(dict.fromkeys((*ALL_BUILTINS, *OPTIONAL_BUILTINS, *own)))
+
+
+def knows_all_names(agent: ResolvedAgent) -> bool:
+    """A chooser's tools and a loop's steps have names too, which are not known before they run."""
+    return agent.choose is None and agent.loop is None
 
 
 def builtins_named(names: Sequence[str]) -> list[Tool]:

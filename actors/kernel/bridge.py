@@ -163,22 +163,33 @@ def host() -> Bridge:
     return find()
 
 
+def in_asyncio() -> bool:
+    try:
+        return asyncio.current_task() is not None
+    except RuntimeError:
+        return False
+
+
+def back_on_this_loop(callback: Callable[[T], None]) -> Callable[[T], None]:
+    """From asyncio: the same callback, for trio code to call."""
+    loop = asyncio.get_running_loop()
+
+    def queue(value: T) -> None:
+        call_soon(loop, callback, value)
+
+    return queue
+
+
 def from_either_loop(complete: F) -> F:
     """Let asyncio code await a model's `complete` that is written for trio. `on_text` stays on its loop."""
 
     @trio_only
     @functools.wraps(complete)
     async def either(self: object, request: object, on_text: Callable[[str], None]) -> object:
-        try:
-            task = asyncio.current_task()
-        except RuntimeError:
-            task = None
-        if task is None:
+        if not in_asyncio():
             return await complete(self, request, on_text)
 
-        def write(text: str) -> None:
-            call_soon(task.get_loop(), on_text, text)
-
+        write = back_on_this_loop(on_text)
         known = _CAME_BY.get()
         async with nullcontext(known) if known and known._start_task else open_bridge() as bridge:
             return await bridge.call_back(lambda: complete(self, request, write))

@@ -57,6 +57,7 @@ def _add_shared_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("configuration", argument_default=SUPPRESS).add_argument
     add("--config", metavar="FILE", help="the configuration (default: turnkeep.toml, if it is there)")
     add("--store", metavar="PATH_OR_URL", help="a SQLite file or a postgresql:// URL (default: state.db)")
+    add("--agent", metavar="MODULE:NAME", help="your own turnkeep.Agent, or a function that chooses one")
     add("--model", metavar="NAME", help="anthropic:MODEL, openai:MODEL or demo (the default)")
     add("--base-url", metavar="URL", help="the model's server, if it is not the provider's own")
 

@@ -108,6 +108,8 @@ def how_to_answer(key: str, approval: Approval) -> str:
 def warn_of_unused_flags(arguments: Namespace) -> None:
     if "model" in arguments or "base_url" in arguments:
         tell("A gateway is running on this store, so its model answers: --model and --base-url do not apply.")
+    if "agent" in arguments:
+        tell("A gateway is running on this store, so its agent answers: --agent does not apply.")
 
 
 async def _decide(config: Config, arguments: Namespace, typed: str, decision: Decision) -> int:

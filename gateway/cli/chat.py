@@ -30,8 +30,9 @@ async def chat(config: Config, arguments: Namespace) -> int:
         core, session = backend.core, backend.session(key)
         only_for_commands = ControlSettings(token=new_token(), port=0)
         async with listening(config, core, only_for_commands):
-            model = core.agent_for(key).model_name
-            code = await _talk(LocalBackend(session), f"Session {key}, with the model {model}.")
+            agent = config.tables.agent
+            who = f"the agent {agent}" if agent else f"the model {core.agent_for(key).model_name}"
+            code = await _talk(LocalBackend(session), f"Session {key}, with {who}.")
             await core.writer().drain(min(LEAVING_SECONDS, config.tables.gateway.drain))
             if (await session.status()).turns:
                 tell("A turn is still open. It goes on at the next `turnkeep chat` or `turnkeep serve`.")

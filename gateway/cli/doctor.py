@@ -9,7 +9,9 @@ from pathlib import Path
 import trio
 from attrs import asdict
 
+from turnkeep.actors.api.agent_setup import knows_all_names
 from turnkeep.actors.context.journal import Journal
+from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.limits import HISTORY_PAGE
 from turnkeep.assembly import Assembly
 from turnkeep.cli.audit import Finding, audit
@@ -51,11 +53,25 @@ async def _agents(config: Config, model_call: bool) -> list[Finding]:
         return [Finding("configuration", "problem", str(error))]
 
     agent = assembly.agent_for("")
-    tools, hooks = counted(len(agent.tools), "tool"), counted(len(agent.hooks), "hook")
-    sound = Finding("configuration", "ok", f"The model is {agent.model_name}, with {tools} and {hooks}.")
-    mistakes = assembly.policy_audit.mistakes((), awaited=config.tables.mcp)
+    sound = Finding("configuration", "ok", _describe(config, agent))
+    mistakes = list(assembly.policy_audit.mistakes((), awaited=config.tables.mcp))
+    has_policy = agent.policy or any(table.tools.policy for table in config.tables.sessions.values())
+    if has_policy and not knows_all_names(agent):
+        mistakes.append(
+            "The names in tools.policy cannot be checked for a chooser or a loop. Check them yourself."
+        )
+
     findings = [sound, *(Finding("configuration", "warning", mistake) for mistake in mistakes)]
     return [*findings, *await call_models(config, assembly)] if model_call else findings
+
+
+def _describe(config: Config, agent: ResolvedAgent) -> str:
+    tools, hooks = counted(len(agent.tools), "tool"), counted(len(agent.hooks), "hook")
+    if agent.choose:
+        return f"{config.tables.agent} chooses each session's agent."
+    if agent.loop:
+        return f"The agent {config.tables.agent} has its own loop, and {hooks}."
+    return f"The model is {agent.model_name}, with {tools} and {hooks}."
 
 
 def _environment(config: Config) -> Iterator[Finding]:

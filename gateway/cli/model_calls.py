@@ -6,12 +6,17 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 import trio
+from attrs import evolve
 
-from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.messages import Message, Text
 from turnkeep.actors.contracts.model import Model, ModelError, ModelReply, ModelRequest
+from turnkeep.actors.contracts.secrets import Secrets
+from turnkeep.actors.effects.agents import ask_chooser
 from turnkeep.actors.effects.prompt import instructions_and_tools
+from turnkeep.actors.kernel.asyncio_thread import asyncio_available
+from turnkeep.actors.kernel.logs import describe
 from turnkeep.assembly import Assembly
+from turnkeep.cli.arguments import DEFAULT_KEY
 from turnkeep.cli.audit import Finding
 from turnkeep.cli.output import counted
 from turnkeep.config.schema import Config
@@ -26,12 +31,21 @@ async def call_models(config: Config, assembly: Assembly) -> list[Finding]:
     findings = []
     asked = set()
 
-    async with assembly.open_tools():
+    async with assembly.open_tools(), asyncio_available():
         for name, cause in assembly.missing_servers.items():
             text = f"The MCP server {name} did not start, so no model is offered its tools: {cause}."
             findings.append(Finding("mcp", "problem", text))
 
-        for scope, agent in _agents(config, assembly):
+        for scope, key in _keys(config):
+            agent = await ask_chooser(key, assembly.agent_for(key), None, config.secrets)
+            if agent.problem:
+                findings.append(Finding("model", "problem", f"For the session {key!r}, {agent.problem}"))
+                continue
+            if agent.loop:
+                text = f"The agent{scope} has its own loop. The calls that it makes itself were not tried."
+                findings.append(Finding("model", "warning", text))
+                agent = evolve(agent, tools=(), changing_tools=tuple)
+
             instructions, tools = instructions_and_tools(agent, agent.current_tools())
             request = ModelRequest(instructions, [QUESTION], tools, "doctor")
             for place, model in enumerate(agent.models):
@@ -39,14 +53,15 @@ async def call_models(config: Config, assembly: Assembly) -> list[Finding]:
                 if pairing not in asked:
                     asked.add(pairing)
                     label = model.name + (f" (fallback {place})" if place else "") + scope
-                    findings.append(await _call(label, model, request))
+                    findings.append(await _call(label, model, request, config.secrets))
     return findings
 
 
-def _agents(config: Config, assembly: Assembly) -> Iterator[tuple[str, ResolvedAgent]]:
-    yield "", assembly.agent_for("")
+def _keys(config: Config) -> Iterator[tuple[str, str]]:
+    """No session has the empty key, so a chooser is not asked for it."""
+    yield "", DEFAULT_KEY if config.tables.agent else ""
     for pattern in config.tables.sessions:
-        yield f" in sessions {pattern!r}", assembly.agent_for(_key_matching(pattern))
+        yield f" in sessions {pattern!r}", _key_matching(pattern)
 
 
 def _key_matching(pattern: str) -> str:
@@ -59,13 +74,15 @@ def _key_matching(pattern: str) -> str:
     return CHARACTER_SET.sub(member, pattern)
 
 
-async def _call(label: str, model: Model, request: ModelRequest) -> Finding:
+async def _call(label: str, model: Model, request: ModelRequest, secrets: Secrets) -> Finding:
     label = f"{label}, offered {counted(len(request.tools), 'tool')},"
     with trio.move_on_after(CALL_TIMEOUT):
         try:
             return _judge(label, await model.complete(request, lambda text: None))
         except ModelError as error:
             return Finding("model", "problem", f"{label} failed. {_explain(error)}")
+        except Exception as error:
+            return Finding("model", "problem", f"{label} failed. {describe(error, secrets)}")
 
     return Finding("model", "problem", f"{label} did not finish its answer within {CALL_TIMEOUT:g} s.")
 

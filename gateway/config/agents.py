@@ -1,20 +1,21 @@
-"""The agent for each session key: the configuration's, changed by each `[sessions]` table that matches."""
+"""The agent for each session key: the configuration's or the user's, changed by `[sessions]` tables."""
 
 from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Any
+from typing import Any, NoReturn
 
 import attrs
 import trio
 from attrs import evolve, frozen
 
-from turnkeep.actors.api.agent_setup import known_names, make_agent
+from turnkeep.actors.api.agent import with_agent
+from turnkeep.actors.api.agent_setup import known_names, knows_all_names, make_agent
 from turnkeep.actors.contracts.agent import ResolvedAgent, entry_for
 from turnkeep.actors.contracts.model import Model, ModelReply, ModelRequest
 from turnkeep.actors.contracts.settings import Settings
 from turnkeep.actors.contracts.tool import Policy, Tool
-from turnkeep.actors.models.choice import IDLE_TIMEOUT, choose_model, warn_of_too_many_tools
+from turnkeep.actors.models.choice import IDLE_TIMEOUT, choose_model, keys_of, warn_of_too_many_tools
 from turnkeep.actors.session.subagents import CHILD
 from turnkeep.actors.tools.policies import stricter
 from turnkeep.config.converter import join
@@ -22,6 +23,7 @@ from turnkeep.config.errors import ConfigError, suggestion
 from turnkeep.config.loader import read_text
 from turnkeep.config.schema import Config, ModelChoice, ModelTable, Override, Tables
 from turnkeep.config.secrets import filled
+from turnkeep.config.user_agent import load_agent
 from turnkeep.plugins.loader import Plugin, PluginError, is_path, load_plugin
 
 AGENTS_REMEMBERED = 4_096
@@ -48,15 +50,19 @@ class UnusedModel:
     name: str
 
     async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
-        while True:
-            await trio.sleep_forever()
+        await _never(request)
+
+
+async def _never(given: object) -> NoReturn:
+    while True:
+        await trio.sleep_forever()
 
 
 def make_agents(
     config: Config, changing_tools: Callable[[], Sequence[Tool]] = tuple
 ) -> Callable[[str], ResolvedAgent]:
     """Load plugins and instructions, and check every model now, so that no mistake waits for a message."""
-    default = evolve(_default_agent(config), changing_tools=changing_tools)
+    default = _with_user_agent(config, evolve(_default_agent(config), changing_tools=changing_tools))
     _check_policy(config, default, config.tables.tools.policy, "tools.policy")
     overrides = {
         pattern: _changes(config, default, override, join("sessions", pattern))
@@ -70,18 +76,50 @@ def make_agents(
             warn_of_too_many_tools(evolve(default, models=changes["models"], policy=policy))
 
     @lru_cache(AGENTS_REMEMBERED)
-    def agent_for(key: str) -> ResolvedAgent:
-        parent_key = key.rpartition(CHILD)[0]
-        parent = agent_for(parent_key) if parent_key else None
+    def adopted(agent: ResolvedAgent) -> ResolvedAgent:
+        for value in keys_of(agent.models):
+            config.secrets.add(value)
+        if config.without_models:
+            models = [UnusedModel(model.name) for model in agent.models]
+            agent = evolve(agent, models=models, loop=agent.loop and _never)
+        return evolve(agent, choose=agent.choose and choose)
 
-        agent = parent or default
+    @lru_cache(AGENTS_REMEMBERED)
+    def overridden(start: ResolvedAgent, key: str) -> ResolvedAgent:
+        parent_key = key.rpartition(CHILD)[0]
+        parent = overridden(start, parent_key) if parent_key else None
+
+        agent = parent or start
         for pattern, changes in overrides.items():
             if fnmatchcase(key, pattern) and not (parent and fnmatchcase(parent_key, pattern)):
-                fields = {field.name: getattr(agent, field.name) for field in attrs.fields(ResolvedAgent)}
-                agent = Overridden(**fields | changes, base=agent, parent=parent)
+                agent = _changed(agent, changes, parent)
         return agent
 
-    return agent_for if overrides else lambda key: default
+    async def choose(key: str, name: str | None) -> ResolvedAgent:
+        assert default.choose is not None
+        return overridden(adopted(await default.choose(key, name)), key)
+
+    first = adopted(default)
+    return (lambda key: overridden(first, key)) if overrides else lambda key: first
+
+
+def _changed(agent: ResolvedAgent, changes: Mapping[str, Any], parent: ResolvedAgent | None) -> Overridden:
+    fields = {field.name: getattr(agent, field.name) for field in attrs.fields(ResolvedAgent)} | dict(changes)
+    if window := fields.pop("context_window", None):
+        fields["settings"] = evolve(agent.settings, context_window=window)
+    return Overridden(**fields, base=agent, parent=parent)
+
+
+def _with_user_agent(config: Config, base: ResolvedAgent) -> ResolvedAgent:
+    reference = config.tables.agent
+    if reference is None:
+        return base
+
+    given = load_agent(reference)
+    try:
+        return with_agent(base, given, UnusedModel if config.without_models else choose_model)
+    except ValueError as error:
+        raise ConfigError(f"The agent {reference}: {error}") from None
 
 
 def _default_agent(config: Config) -> ResolvedAgent:
@@ -95,7 +133,7 @@ def _default_agent(config: Config) -> ResolvedAgent:
             workspace=config.workspace,
             instructions=_instructions(config, tables),
             tools=[tool for plugin in plugins for tool in plugin.tools],
-            builtin_tools=tables.tools.builtin,
+            builtin_tools=tables.builtin_tools,
             policy=tables.tools.policy,
             hooks=[hook for plugin in plugins for hook in plugin.hooks],
             settings=_settings(tables, tables.model),
@@ -118,7 +156,7 @@ def _changes(config: Config, default: ResolvedAgent, override: Override, path: s
     if override.model != ModelTable():
         model = config.tables.model.changed(override.model)
         changes["models"] = _models(config, model, f"{path}.model")
-        changes["settings"] = _settings(config.tables, model)
+        changes["context_window"] = _settings(config.tables, model).context_window
 
     return changes
 
@@ -186,7 +224,7 @@ def _check_policy(config: Config, agent: ResolvedAgent, policy: Mapping[str, Pol
     Patterns and the names of MCP tools are left to a `PolicyAudit`.
     """
     known = known_names(agent)
-    for name in policy:
+    for name in policy if knows_all_names(agent) else ():
         from_mcp = config.tables.mcp and "__" in name
         if name not in known and not from_mcp and not set(name) & set("*?["):
             advice = suggestion(name, known)

@@ -15,6 +15,7 @@ from turnkeep.config.converter import structure
 from turnkeep.config.errors import ConfigError
 from turnkeep.config.schema import Config, GatewayTable, ModelTable, Tables
 from turnkeep.config.secrets import secrets_of
+from turnkeep.config.user_agent import check_reference
 from turnkeep.config.values import Port
 from turnkeep.storage.contract import StoreError
 from turnkeep.storage.locations import MEMORY, is_postgres, sqlite_path
@@ -25,6 +26,7 @@ FILE_BYTES = 4 * 1024**2
 VARIABLES = {
     "config": "TURNKEEP_CONFIG",
     "store": "TURNKEEP_STORE",
+    "agent": "TURNKEEP_AGENT",
     "model": "TURNKEEP_MODEL",
     "base_url": "TURNKEEP_BASE_URL",
     "host": "TURNKEEP_HOST",
@@ -48,6 +50,12 @@ def load_config(flags: Mapping[str, Any], *, secrets: Secrets | None = None) -> 
         store = checked_store(tables.store, file.parent, f"{source}: store")
     else:
         store = checked_store(chosen["store"], Path.cwd(), "--store or TURNKEEP_STORE")
+
+    if chosen["agent"] is not None:
+        check_reference(chosen["agent"], "--agent or TURNKEEP_AGENT")
+        tables = evolve(tables, agent=chosen["agent"])
+    elif tables.agent is not None:
+        check_reference(tables.agent, f"{source}: agent")
 
     model = tables.model.changed(ModelTable(name=chosen["model"], base_url=chosen["base_url"]))
     tables = evolve(tables, model=model, gateway=_with_address(tables, chosen["host"], chosen["port"]))

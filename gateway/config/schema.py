@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import attrs
 from attrs import Factory, evolve, field, frozen
 
-from turnkeep.actors.api.agent_setup import ALL_BUILTINS
+from turnkeep.actors.api.agent_setup import ALL_BUILTINS, DEFAULT_BUILTINS, OPTIONAL_BUILTINS
 from turnkeep.actors.api.startup import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE
 from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.contracts.settings import QueueMode
@@ -89,12 +89,13 @@ class PolicyTable:
 
 @frozen(kw_only=True)
 class ToolsTable(PolicyTable):
-    builtin: tuple[str, ...] = ALL_BUILTINS
+    builtin: tuple[str, ...] | None = None
 
     def __attrs_post_init__(self) -> None:
-        for name in self.builtin:
-            if name not in ALL_BUILTINS:
-                raise ValueError(f"builtin has no tool {name[:64]!r}. {suggestion(name, ALL_BUILTINS)}")
+        known = (*ALL_BUILTINS, *OPTIONAL_BUILTINS)
+        for name in self.builtin or ():
+            if name not in known:
+                raise ValueError(f"builtin has no tool {name[:64]!r}. {suggestion(name, known)}")
 
 
 @frozen(kw_only=True)
@@ -164,6 +165,7 @@ class Override:
 @frozen(kw_only=True)
 class Tables:
     store: str = field(default="state.db", repr=False)
+    agent: str | None = None
     workspace: str | None = None
     shared_workspace: bool = False
     instructions: str = ""
@@ -184,6 +186,13 @@ class Tables:
     telegram: TelegramSettings | None = None
     log: LogTable = Factory(LogTable)
     otel: OtelTable | None = None
+
+    @property
+    def builtin_tools(self) -> tuple[str, ...]:
+        """An agent that was written for embedding gets no shell or files by being served."""
+        if self.tools.builtin is not None:
+            return self.tools.builtin
+        return DEFAULT_BUILTINS if self.agent else ALL_BUILTINS
 
 
 @frozen

@@ -44,7 +44,7 @@ def load_plugin(source: str | os.PathLike[str] | ModuleType) -> Plugin:
     except PluginError:
         raise
     except (Exception, SystemExit) as error:
-        raise PluginError(f"The plugin {name} failed to load{_place(error)}: {_cause(error)}") from error
+        raise PluginError(f"The plugin {name} {failure_of(error)}") from error
 
     return _contents(module, name)
 
@@ -125,6 +125,11 @@ def _hook(module: ModuleType, event: str, plugin: str) -> Callable[..., Any]:
     renamed = functools.partial(function)
     vars(renamed).update(__name__=event, __module__=module.__name__)
     return renamed
+
+
+def failure_of(error: BaseException) -> str:
+    """What an import raised and where, to follow the name of what was imported."""
+    return f"failed to load{_place(error)}: {_cause(error)}"
 
 
 def _place(error: BaseException) -> str:

@@ -10,7 +10,7 @@ import trio
 import turnkeep
 import turnkeep.aio
 from tests.support.asyncio_host import on_asyncio, open_echo
-from turnkeep.client import connect
+from turnkeep.client import connect, events
 from turnkeep.control import CannotListen, ControlSettings, open_control
 from turnkeep.testing import ScriptedModel
 
@@ -30,6 +30,27 @@ async def visit(control):
     async with connect(control.url, token=SETTINGS.token) as client:
         turn = await client.session("a").send("hi")
         return (await turn.wait()).status
+
+
+@on_asyncio
+async def test_the_client_works_on_asyncio():
+    async with open_echo() as runtime, turnkeep.aio.open_control(runtime, SETTINGS) as control:
+        assert await visit(control) == "answered"
+
+        async with connect(control.url, token=SETTINGS.token) as client:
+            session = client.session("a")
+            async with session.watch() as follower:
+                start = follower.cursor
+                with pytest.raises(TimeoutError):
+                    await asyncio.wait_for(anext(follower), 0)
+                await (await session.send("again")).wait()
+
+                assert follower.cursor == start > 0
+                first = await anext(each async for each in follower if isinstance(each, events.SessionEntry))
+                assert (first.entry.text, follower.cursor) == ("again", first.cursor)
+
+            with pytest.raises(turnkeep.Refused):
+                await session.turn("unknown").wait()
 
 
 async def test_a_trio_program_serves_clients_the_console_and_the_probes():

@@ -96,3 +96,12 @@ def test_loose_arguments_that_the_release_took_are_still_taken(loop):
         "drain": math.inf,
     }
     assert open_on(loop, loose) == []
+
+
+async def test_a_policy_is_checked_against_the_agents_tools(caplog):
+    def refund() -> None: ...
+
+    agent = turnkeep.Agent(tools=[refund], policy={"refnud": "ask"})
+    async with turnkeep.open_runtime(store=":memory:", agent=agent, policy={"refund": "ask"}):
+        [mistake] = caplog.messages
+    assert mistake.startswith("the agent's policy: 'refnud' = 'ask' matches no tool")

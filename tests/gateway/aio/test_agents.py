@@ -239,6 +239,30 @@ async def test_a_loop_that_waits_gives_up_its_task_and_is_replayed(monkeypatch):
         assert ((await turn.wait()).text, ran) == ("fine", ["charge"])
 
 
+@on_asyncio
+async def test_a_host_that_cancels_all_its_tasks_leaves_the_turn_for_the_next_start(tmp_path, monkeypatch):
+    monkeypatch.setattr("turnkeep.actors.effects.asyncio_loop.SHUTDOWN_SECONDS", 60)
+    tasks = asyncio.Queue()
+
+    async def loop(run):
+        lives.append(run.id)
+        if len(lives) == 1:
+            tasks.put_nowait(asyncio.current_task())
+            await asyncio.Event().wait()
+        return "resumed"
+
+    lives, options = [], {"store": tmp_path / "state.db", "agent": turnkeep.Agent(loop=loop), "drain": 0}
+    async with open_echo(**options) as runtime:
+        await runtime.session("a").send("hi", id="m1")
+        task = await tasks.get()
+        task.cancel()
+        await asyncio.wait([task])
+        await runtime.session("a").set_state({})
+
+    async with open_echo(**options) as runtime:
+        assert (await runtime.session("a").turn("m1").wait()).text == "resumed"
+
+
 class Wrapper:
     name = "wrapper"
 
