@@ -134,3 +134,11 @@ def test_doctor_calls_the_agents_model_with_the_agents_tools(tmp_path, fake):
 def test_doctor_says_what_it_could_not_check(tmp_path, name, config, expected):
     found = findings(gateway_with(tmp_path, SUPPORT, config), "--model-call", "--agent", f"my_app:{name}")
     assert all(words in text for words, (_, text) in zip(expected, found, strict=True)), found
+
+
+def test_the_operator_approves_for_an_agent_that_a_chat_cannot(tmp_path):
+    gateway = gateway_with(tmp_path, SUPPORT, 'agent = "my_app:support"\ntools.policy.refund = "ask"')
+    assert gateway.run("send", "k", 'call refund {"order": "A1"}').returncode == 1
+
+    [approval] = gateway.json("approvals")
+    assert "Refunded A1." in gateway.run("approvals", "k", "--allow", approval["id"]).stdout
