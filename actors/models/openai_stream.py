@@ -28,7 +28,7 @@ class ChunkReader:
             self.partial.usage = openai_usage(event["usage"], "prompt_tokens", "completion_tokens")
 
         for choice in take_all(event, "choices"):
-            if take(choice, "index", int) == 0:
+            if take(choice, "index", int) == 0 and not self.partial.failure:
                 self._read_choice(choice)
 
     def _read_choice(self, choice: Event) -> None:
@@ -43,12 +43,15 @@ class ChunkReader:
             case "" if "delta" in choice or "message" not in choice:
                 pass
             case "content_filter":
-                raise declined()
+                self._fail(declined())
             case "error" | "abort" | "network_error" | "insufficient_system_resource":
-                raise ModelError("The model's server failed in the middle of the reply.")
+                self._fail(ModelError("The model's server failed in the middle of the reply."))
             case reason:
                 self._finish()
                 self.partial.truncated = reason in ("length", "model_length")
+
+    def _fail(self, failure: ModelError) -> None:
+        self.partial.failure, self.partial.complete = failure, True
 
     def _finish(self) -> None:
         self.partial.complete = True

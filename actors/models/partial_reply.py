@@ -38,6 +38,8 @@ class PartialReply:
         self.truncated = False
         self.complete = False
         """The model has said why it stopped, so nothing but usage can be missing."""
+        self.failure: ModelError | None = None
+        """Why it stopped, if that makes it no reply. Raised at the end, since the usage comes last."""
         self.closed = False
         """The last event has come."""
 
@@ -86,6 +88,8 @@ class PartialReply:
         return piece
 
     def reply(self) -> ModelReply:
+        if self.failure:
+            raise self.failure
         if not self.complete:
             raise ModelError("The model's reply was cut off before its end.")
         if self._first_text:

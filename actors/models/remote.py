@@ -1,12 +1,13 @@
 """A model behind an HTTP API."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 import trio
 from attrs import evolve
 
-from turnkeep.actors.contracts.model import ModelReply, ModelRequest
+from turnkeep.actors.contracts.model import ModelError, ModelReply, ModelRequest
 from turnkeep.actors.kernel.bridge import from_either_loop
 from turnkeep.actors.models.concessions import concessions, lasting
 from turnkeep.actors.models.dialect import Dialect
@@ -56,7 +57,8 @@ class RemoteModel:
             dialect, partial = self._dialects[audience.api], PartialReply(request.tools, on_text)
             url, body = payload
             try:
-                await self._endpoint.call(url, dialect.headers(audience), body, dialect.reader(partial))
+                with _billed(partial):
+                    await self._endpoint.call(url, dialect.headers(audience), body, dialect.reader(partial))
                 break
             except Rejection as rejection:
                 crowded |= rejection.kind == "overflow"
@@ -65,7 +67,8 @@ class RemoteModel:
         # A call that learned nothing must not undo what another learned meanwhile.
         if audience != first:
             self._audience = lasting(audience, first, crowded=crowded)
-        return partial.reply()
+        with _billed(partial):
+            return partial.reply()
 
     async def _payload(self, request: ModelRequest, audience: Audience) -> Payload:
         dialect = self._dialects[audience.api]
@@ -94,3 +97,13 @@ class RemoteModel:
                 return concession, payload
 
         raise rejection
+
+
+@contextmanager
+def _billed(partial: PartialReply) -> Iterator[None]:
+    """A failure carries the usage that the server had reported until then."""
+    try:
+        yield
+    except ModelError as error:
+        error.usage = partial.usage
+        raise

@@ -88,6 +88,9 @@ class ResponseReader:
 
     def _finish(self, response: Event) -> None:
         partial = self.partial
+        if isinstance(response.get("usage"), dict):
+            partial.usage = openai_usage(response["usage"], "input_tokens", "output_tokens")
+
         status = take(response, "status", str)
         if status == "failed" or response.get("error"):
             raise stream_failure({"error": response.get("error")}, self._secrets, at_start=partial.empty)
@@ -103,9 +106,6 @@ class ResponseReader:
         if self._refusal:
             words = self._secrets.scrub(" ".join(self._refusal))
             raise ModelError("The model declined to answer.", "refused", detail=words, objection=True)
-
-        if isinstance(response.get("usage"), dict):
-            partial.usage = openai_usage(response["usage"], "input_tokens", "output_tokens")
 
         # llama.cpp calls a reply completed even when the limit ended it.
         at_limit = self._limit and partial.usage and partial.usage.output >= self._limit

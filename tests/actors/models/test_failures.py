@@ -14,6 +14,7 @@ import trustme
 
 from tests.support.histories import ask
 from tests.support.providers import Call, Fail, FakeProvider, Hold, Raw, Say
+from turnkeep.actors.contracts.messages import Usage
 from turnkeep.actors.contracts.model import ModelError
 from turnkeep.actors.models import endpoint, partial_reply
 
@@ -254,3 +255,18 @@ async def test_too_large_a_reply_is_refused(fake, answer):
     error = await failure_of(fake.model())
 
     assert error.kind == "refused" and "max_output_tokens" in str(error)
+
+
+async def test_a_filtered_reply_carries_what_was_billed(fake, provider):
+    stop = "refusal" if provider == "anthropic" else "content_filter"
+    fake.script(Say("It starts well", stop=stop, input_tokens=40, output_tokens=9))
+    failure = await failure_of(fake.model())
+
+    assert (failure.objection, failure.usage) == (True, Usage(40, 9))
+
+
+@pytest.mark.parametrize("halfway", ["cut", "drop", "error"])
+async def test_a_broken_stream_carries_the_usage_that_had_come(fake, provider, halfway):
+    fake.script(Say("It starts well", halfway=halfway, input_tokens=40))
+
+    assert (await failure_of(fake.model())).usage == (Usage(40, 1) if provider == "anthropic" else None)
