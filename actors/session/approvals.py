@@ -43,6 +43,8 @@ class Resolve(Request[Resolved]):
     reason: str = ""
     arguments: str = ""
     """JSON to run the call with, in place of the model's."""
+    in_chat: bool = False
+    """It is a command or a button, which counts only if the agent's approver is the chat."""
 
 
 def pending(state: ApprovalsState, key: str) -> tuple[Approval, ...]:
@@ -108,6 +110,9 @@ def announce(draft: Draft[ApprovalsState], approval: Approval) -> None:
 
 
 def resolve(draft: Draft[ApprovalsState], request: Resolve) -> Resolved:
+    if request.in_chat and (draft.agent.approver != "chat" or draft.agent.problem):
+        raise Refused("Approvals are not answered in this chat.", "forbidden")
+
     open_ones = [approval for approval in pending(draft.state, draft.key) if approval.expires > draft.now]
     approval = pick(open_ones, request.id, "pending approval")
 

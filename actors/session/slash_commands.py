@@ -160,11 +160,11 @@ def _deny(draft: Draft[DraftState], turn: OpenTurn, words: list[str]) -> str:
 def _decide(
     draft: Draft[DraftState], turn: OpenTurn, words: list[str], decision: Decision, reason: str = ""
 ) -> str:
-    if draft.agent.approver != "chat" or draft.agent.problem:
-        raise Refused("Approvals are not answered in this chat.", "forbidden")
     if len(words) > 1:
         raise Refused("Write /approve ID, /approve ID always or /deny ID.")
-    return approvals.resolve(draft, Resolve("".join(words), decision, turn.sender, reason))["tool"]
+    return approvals.resolve(draft, Resolve("".join(words), decision, turn.sender, reason, in_chat=True))[
+        "tool"
+    ]
 
 
 COMMANDS = {

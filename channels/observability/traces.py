@@ -89,8 +89,11 @@ class _Spans:
             self._accepted.pop(key, None)
 
     def _message(self, key: str, message: Message) -> None:
-        if message.role == "assistant":
+        if message.role == "assistant" and message.model:
             self._model_call(key, message, message.usage)
+        elif message.label == "step":
+            error = "step_error" if message.error else ""
+            self._emit(f"step {message.tool}", key, message, {"turnkeep.step.name": message.tool}, error)
         elif message.role == "tool":
             attributes = {
                 "gen_ai.operation.name": "execute_tool",

@@ -33,4 +33,4 @@ def approval_buttons(approval_id: str) -> Json | None:
 def read_button(data: str) -> tuple[Decision, str] | None:
     """The decision, and the approval's id."""
     choice, _, approval_id = data.partition(" ")
-    return next(((decision, approval_id) for decision in LABELS if decision == choice), None)
+    return next(((decision, approval_id) for decision in LABELS if decision == choice and approval_id), None)

@@ -7,10 +7,12 @@ from functools import partial
 import trio
 from attrs import Factory, define
 
+from turnkeep.actors.api.core import core_of
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.contracts.limits import QUOTE_CHARACTERS
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.replies import Route
+from turnkeep.actors.session.approvals import Resolve
 from turnkeep.channels.request_order import RequestOrder
 from turnkeep.channels.telegram import limits, log
 from turnkeep.channels.telegram.access import Access
@@ -201,7 +203,8 @@ class Intake:
         async def resolve() -> None:
             home = await self.access.home(press.place, press.sender) or press.place
             session = self.runtime.session(home.session_key(self.settings.agent))
-            await session.resolve(button[1], button[0], by=str(press.sender), id=f"telegram:{press.id}")
+            request = Resolve(button[1], button[0], str(press.sender), in_chat=True)
+            await core_of(session).ask(session.key, request, f"telegram:{press.id}")
 
         try:
             await self.retries.retry(press.place, resolve)

@@ -85,7 +85,8 @@ class Presence:
                 return
 
             route = status.route
-            if turns and route and route.channel == self.bot.channel and not status.approvals:
+            is_held = status.approvals or status.paused or any(not wait.background for wait in status.waits)
+            if turns and route and route.channel == self.bot.channel and not is_held:
                 places = {turn: _place(route, reply_to) for turn, reply_to in turns.items()}
                 if self.stream:
                     await self.drafts.show(session, writing, places)

@@ -10,7 +10,7 @@ from turnkeep.actors.api.session import Session
 from turnkeep.actors.api.watcher import Event
 from turnkeep.actors.contracts.messages import Entry, Message
 from turnkeep.actors.contracts.refusal import Refused
-from turnkeep.channels.terminal.narration import Narrator, Screen
+from turnkeep.channels.terminal.narration import ASK_USER, Narrator, Screen
 
 RECENT_MESSAGES = 20
 QUIT = ("/quit", "/exit")
@@ -87,13 +87,14 @@ class Conversation:
             self._screen.note(f"Not sent: {refusal}", "trouble")
 
     async def wait_for_turns(self) -> bool:
-        """Wait until every turn has been shown to its end, and return True, or until one needs approval."""
+        """Wait until every turn has been shown to its end, and return True, or until one needs an answer."""
         while True:
             moved = self._moved = trio.Event()
             status = await self._backend.session.status()
             held_up = any(approval.session_key == status.key for approval in status.approvals)
-            if status.seq <= self._cursor and (held_up or not status.turns):
-                return not status.approvals
+            is_asked = any(wait.name == ASK_USER for wait in status.waits)
+            if status.seq <= self._cursor and (held_up or is_asked or not status.turns):
+                return not (status.approvals or is_asked)
 
             with trio.move_on_after(POLL_SECONDS):
                 await moved.wait()

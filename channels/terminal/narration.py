@@ -9,7 +9,10 @@ from turnkeep.actors.contracts.streams import Delta, ToolOutput
 from turnkeep.channels.terminal.escapes import one_line
 
 Kind = Literal["user", "answer", "detail", "attention", "trouble"]
-"""An `answer` is the runtime's, to a slash command."""
+"""An `answer` is the runtime's, to a slash command, or a question for the user."""
+
+ASK_USER = "ask_user"
+"""Its question comes as a message of its own."""
 
 EXCERPT_LINES = 6
 LONGEST_LINE = 200
@@ -76,11 +79,17 @@ class Narrator:
         (self._replace if delta.replace else self._stream)(text)
 
     def _message(self, message: Message) -> None:
+        if message.hidden and (message.role == "assistant" or message.label == "loop"):
+            return
+
         match message.role:
             case "user":
                 self._user(message)
             case "assistant":
                 self._assistant(message)
+            case "tool" if message.label == "step":
+                step = one_line(f"{message.tool}: {message.text}", LONGEST_LINE)
+                self._screen.note(f"→ {step}", "trouble" if message.error else "detail")
             case "tool":
                 self._screen.note(
                     _excerpt(_contents(message), "  "), "trouble" if message.error else "detail"
@@ -101,7 +110,10 @@ class Narrator:
         if not self.open_turns:
             return ""
         if message.label == "approval":
-            return "waiting for /approve or /deny"
+            is_offered = message.text.endswith(f"/deny {message.call_id}")
+            return "waiting for /approve or /deny" if is_offered else "waiting for approval"
+        if message.label == "question":
+            return "waiting for your answer"
         return f"running {', '.join(call.name for call in message.calls)}" if message.calls else "working"
 
     def _user(self, message: Message) -> None:
@@ -116,7 +128,8 @@ class Narrator:
         self._end_reply()
 
         for call in message.calls:
-            self._screen.note(f"→ {call.name} {one_line(call.arguments, LONGEST_LINE)}", "detail")
+            if call.name != ASK_USER:
+                self._screen.note(f"→ {call.name} {one_line(call.arguments, LONGEST_LINE)}", "detail")
 
     def _system(self, message: Message) -> None:
         match message.label:
@@ -128,6 +141,8 @@ class Narrator:
                 self._screen.note(message.text, "trouble")
             case "approval":
                 self._screen.note(message.text.replace("```json\n", "").replace("\n```\n", "\n"), "attention")
+            case "question":
+                self._screen.note(message.text, "answer")
             case label:
                 self._screen.note(f"{label}: {_excerpt(message.text, '', 2 * EXCERPT_LINES)}", "detail")
 

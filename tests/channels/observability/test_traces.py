@@ -4,6 +4,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+import turnkeep
 from tests.support.control import Parrot, open_parrot
 from turnkeep.channels.observability.traces import open_tracing
 
@@ -55,3 +56,22 @@ async def test_a_run_is_one_trace_without_message_text(collector, monkeypatch):
         assert (texts["error.type"], texts["gen_ai.provider.name"]) == (error, "test")
     assert last_call.parent_span_id == failed.span_id
     assert failed.status.code == failed.status.STATUS_CODE_ERROR and failed.trace_id != run.trace_id
+
+
+async def test_each_step_of_a_loop_is_a_span_and_its_reply_is_no_model_call(collector, monkeypatch):
+    async def loop(run):
+        await run.step("look up", lambda: "private")
+        await run.sleep(0.01)
+        return "Done."
+
+    monkeypatch.setattr("turnkeep.channels.observability.traces.FLUSH_SECONDS", 120)
+    async with (
+        turnkeep.open_runtime(store=":memory:", agent=turnkeep.Agent(loop=loop)) as runtime,
+        open_tracing(runtime, f"http://127.0.0.1:{collector.server_port}"),
+    ):
+        await (await runtime.session("a").send("Go")).wait()
+
+    [(_, body)] = collector.received
+    spans = ExportTraceServiceRequest.FromString(body).resource_spans[0].scope_spans[0].spans
+    assert [span.name for span in spans] == ["step look up", "step sleep", "invoke_agent"]
+    assert b"private" not in body

@@ -1,6 +1,7 @@
 import pytest
 
 import turnkeep
+from tests.support.control import Parrot
 from tests.support.telegram import ADA, BOB, GROUP, SUPERGROUP
 from tests.support.telegram.bot import ADA_KEY, channel_for, keys, running, settled
 from turnkeep.actors.session.slash_commands import COMMANDS
@@ -131,3 +132,30 @@ async def test_the_menu_has_every_command_and_start_lists_them(telegram):
 
     assert [entry["command"] for entry in menu] == list(COMMANDS)
     assert "/stop" in telegram.texts(ADA)[0]
+
+
+async def test_a_button_does_nothing_once_the_host_is_the_approver(telegram, guarded, launches, tmp_path):
+    async with running(telegram, store=tmp_path / "state.db", drain=5, **guarded):
+        telegram.say(ADA, "call launch")
+        prompt = await prompt_in(telegram, ADA)
+
+    agent = turnkeep.Agent(model=Parrot(), **guarded)
+    async with turnkeep.open_runtime(
+        store=tmp_path / "state.db", agent=agent, channels=[channel_for(telegram)]
+    ) as runtime:
+        assert "not answered in this chat" in await toast(telegram, telegram.press(prompt, "Allow"))
+        assert (await runtime.session(ADA_KEY).status()).approvals and not launches
+
+
+async def test_a_question_is_sent_once_and_the_next_message_answers_it(telegram):
+    agent = turnkeep.Agent(model=Parrot(), builtin_tools=["ask_user"])
+    async with turnkeep.open_runtime(
+        store=":memory:", agent=agent, channels=[channel_for(telegram)]
+    ) as runtime:
+        telegram.say(ADA, 'call ask_user {"question": "Which?"}')
+        await telegram.until(lambda: "Which?" in telegram.texts(ADA))
+        telegram.say(ADA, "Blue")
+        await settled(telegram, runtime)
+
+    question, reply = telegram.texts(ADA)
+    assert (question, reply.endswith("Blue")) == ("Which?", True)

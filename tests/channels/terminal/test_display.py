@@ -86,3 +86,18 @@ def test_nothing_but_our_own_colours_reaches_the_terminal(text):
     drawn = draw_reply(console, text) + draw_note(console, text, "detail")
 
     assert re.sub(r"\x1b\[[\d;]*m", "", drawn).replace("\n", "").isprintable()
+
+
+def test_a_question_is_shown_once(capsys):
+    asks = Message("assistant", (ToolCall("c1", "ask_user", '{"question": "Which?"}'),))
+
+    assert shown(capsys, asks, say("system", "Which?", label="question", hidden=True))[:2] == ("Which?\n", "")
+
+
+def test_a_step_is_one_line_and_a_loops_hidden_words_are_not_shown(capsys):
+    events = (
+        say("tool", "a\nb", tool="look up", label="step", hidden=True),
+        say("assistant", "Hm", hidden=True),
+    )
+
+    assert shown(capsys, *events)[:2] == ("", "→ look up: a b\n")
