@@ -140,6 +140,9 @@ class Session:
     async def reset(self) -> int:
         return (await self._client.call(methods.SessionsReset(key=self.key))).generation
 
+    async def delete(self, *, purge: bool = False) -> None:
+        await self._client.call(methods.SessionsDelete(key=self.key, purge=purge))
+
     async def status(self) -> results.SessionStatus:
         return await self._client.call(methods.SessionsStatus(key=self.key))
 

@@ -48,6 +48,15 @@ class Probe(Protocol):
     async def check_writable(self) -> None: ...
 
 
+class Purges(Protocol):
+    async def purge(self, key: str, epoch: int) -> bool:
+        """Remove all that is kept under a key, and the key. Returns whether the store is now without it.
+
+        The key stays if the epoch no longer owns it, or a post has no answer. In a store that gateways
+        share, epochs and the numbers of posts go on rising if the key is used again.
+        """
+
+
 async def read_within(
     store: Store,
     key: str,
@@ -110,6 +119,14 @@ async def check_writable(store: Store) -> None:
         await store.check_writable()
     elif claim := await store.claim(PROBE_KEY):
         await store.release(PROBE_KEY, claim.epoch)
+
+
+async def purge(store: Store, key: str, epoch: int) -> bool:
+    return can_purge(store) and await store.purge(key, epoch)
+
+
+def can_purge(store: object) -> TypeGuard[Purges]:
+    return hasattr(type(store), "purge")
 
 
 def take_page(rows: Iterable[Row], most_bytes: float, *, newest: bool) -> Page:

@@ -43,6 +43,12 @@ class _Session:
     answers: dict[int, str] = Factory(dict)
 
 
+@define
+class _Floor:
+    number: int = 0
+    """No purged session had a higher epoch or post."""
+
+
 def _operation(
     method: Callable[Concatenate["MemoryStore", _Arguments], _Result],
 ) -> Callable[Concatenate["MemoryStore", _Arguments], Coroutine[Any, Any, _Result]]:
@@ -86,12 +92,14 @@ class MemoryStore:
         self.lease = lease
         self.intercept: Intercept | None = None
         self._sessions: dict[str, _Session] = {}
+        self._floor = _Floor()
         self._listeners: dict[trio.MemorySendChannel[str], MemoryStore] = {}
 
     def connect(self) -> "MemoryStore":
         """Another gateway's handle on the same sessions. Without leases, it stands for a restart."""
         other = MemoryStore(self.lease)
         other._sessions = self._sessions
+        other._floor = self._floor
         other._listeners = self._listeners
         return other
 
@@ -99,7 +107,7 @@ class MemoryStore:
     def claim(self, key: str) -> Claim | None:
         session = self._sessions.get(key)
         if session is None:
-            session = self._sessions[key] = _Session()
+            session = self._sessions[key] = _Session(epoch=self._floor.number, posted=self._floor.number)
         elif session.owner is not self and self._is_owned(session):
             return None
 
@@ -157,6 +165,14 @@ class MemoryStore:
         session = self._find(key)
         if session.epoch == epoch:
             session.owner = None
+
+    @_operation
+    def purge(self, key: str, epoch: int) -> bool:
+        session = self._sessions.get(key)
+        if session and session.owner and session.epoch == epoch and not session.unanswered:
+            self._floor.number = max(self._floor.number, session.epoch, session.posted)
+            del self._sessions[key]
+        return key not in self._sessions
 
     @_operation
     def due(self, limit: int) -> Sequence[tuple[str, float]]:

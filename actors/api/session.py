@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Literal, get_args
 
+import trio
 from attrs import frozen
 
 from turnkeep.actors.api.core import Core
@@ -20,6 +21,7 @@ from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.replies import Route
 from turnkeep.actors.contracts.settings import QUEUE_MODES, QueueMode
 from turnkeep.actors.contracts.tool import OutputPage
+from turnkeep.actors.effects.purge import wait_until_purged
 from turnkeep.actors.kernel.behaviour import KeyedRequest
 from turnkeep.actors.session.aborts import Abort
 from turnkeep.actors.session.agents import SetAgent
@@ -27,12 +29,14 @@ from turnkeep.actors.session.approvals import Resolve
 from turnkeep.actors.session.history_edits import Inject
 from turnkeep.actors.session.intake import Send
 from turnkeep.actors.session.jobs import KillJob
+from turnkeep.actors.session.purge import Purge
 from turnkeep.actors.session.resets import Reset
 from turnkeep.actors.session.saved_values import SetNote, SetState
 from turnkeep.actors.session.schedules import AddSchedule, Missed, RemoveSchedule
 from turnkeep.actors.session.status import JobInfo, SessionStatus, job_info, status_of
 from turnkeep.actors.session.takeover import ReplyAsAgent, SetPaused
 from turnkeep.actors.session.waits import Complete
+from turnkeep.storage.contract import StoreUnavailable
 
 ENDED_JOBS_LISTED = 50
 OUTPUT_PAGE = 64 * 1024
@@ -170,9 +174,23 @@ class Session:
         checks.one_of(reason, "The reason", ("new", "reset"))
         return (await self._core.ask(self.key, Reset(reason), id))["generation"]
 
-    async def delete(self, *, id: str | None = None) -> None:
-        """End all work, and erase the history once its hooks have run. The workspace stays."""
-        await self._core.ask(self.key, Reset("deleted"), id)
+    async def delete(self, *, purge: bool = False, id: str | None = None) -> None:
+        """End all work, and erase the history once its hooks have run. The workspace stays.
+
+        `purge` also removes the workspace and the key, of subagents too, and waits for that. If it takes
+        too long, this raises `Refused` as `busy`, and the purge goes on.
+        """
+        if not purge:
+            await self._core.ask(self.key, Reset("deleted"), id)
+            return None
+
+        await self._core.ask(self.key, Purge(), id)
+        with trio.move_on_after(limits.PURGE_WAIT_SECONDS), suppress(StoreUnavailable):
+            return await wait_until_purged(self._core.journal, self.key)
+        raise Refused(
+            "The purge is stored and under way. It waits for the session's hooks, deliveries or subagents.",
+            "busy",
+        )
 
     async def compact(self, *, id: str | None = None) -> Outcome:
         """Do what `/compact` does, and wait for it."""

@@ -13,7 +13,7 @@ from turnkeep.actors.context.journal import PAGE, PAGE_BYTES, erased_through
 from turnkeep.actors.contracts.limits import STORE_RETRY_SECONDS
 from turnkeep.actors.contracts.messages import Entry
 from turnkeep.actors.contracts.streams import Delta, Passing
-from turnkeep.actors.effects.feed import Behind, Subscriber
+from turnkeep.actors.effects.feed import Behind, Purged, Subscriber
 from turnkeep.actors.session.blobs import Stub, weight_of
 from turnkeep.storage.contract import StoreUnavailable
 
@@ -84,13 +84,15 @@ class Watcher:
             if quiet.cancelled_caught:
                 self._behind = Behind((await self._core.state(self._key)).seq)
 
-    def _take(self, item: Event | Behind) -> None:
+    def _take(self, item: Event | Behind | Purged) -> None:
         if isinstance(item, Entry) and item.seq > self._read_through + 1:
             self._behind = Behind(item.seq - 1)
             return
 
         self._subscriber.items.popleft()
-        if isinstance(item, Behind):
+        if isinstance(item, Purged):
+            self._read_through = self.cursor = 0
+        elif isinstance(item, Behind):
             self._behind = item if (math.inf if item.seq is None else item.seq) > self._read_through else None
         elif not isinstance(item, Entry):
             self._ready.append(item)

@@ -111,6 +111,9 @@ class SessionBehaviour:
     def close(self) -> None:
         self._scope.services.feed.end_stream(self._scope.key)
 
+    def removed(self) -> None:
+        self._scope.services.feed.purged(self._scope.key)
+
     def _leave_to_a_gateway(self) -> None:
         """As after an orderly stop, it still takes requests, and its run loses no time or attempt."""
         effects = wanted(self.state).values()

@@ -27,14 +27,19 @@ class Behind:
     seq: int | None = None
 
 
+@frozen
+class Purged:
+    """The key is gone, so later entries are numbered from 1 again."""
+
+
 @define(eq=False)
 class Subscriber:
     """A bounded buffer. One that overflows is emptied, and its reader catches up from the store."""
 
-    items: deque[Entry | Passing | Behind] = Factory(deque)
+    items: deque[Entry | Passing | Behind | Purged] = Factory(deque)
     arrived: trio.Event = Factory(trio.Event)
 
-    def put(self, item: Entry | Passing | Behind) -> None:
+    def put(self, item: Entry | Passing | Behind | Purged) -> None:
         if len(self.items) >= JOINED_PAST and (joined := _joined(self.items[-1], item)):
             self.items[-1] = joined
             return
@@ -93,6 +98,12 @@ class Feed:
         if self.tell:
             self.tell(["committed", key, entries[-1].seq, key in self._streams])
 
+    def purged(self, key: str, *, forward: bool = True) -> None:
+        for subscriber in self._subscribers.get(key, ()):
+            subscriber.put(Purged())
+        if self.tell and forward:
+            self.tell(["purged", key])
+
     def show(self, key: str, event: Passing, *, forward: bool = True) -> None:
         if isinstance(event, Delta):
             stream = self._streams.get(key)
@@ -115,6 +126,8 @@ class Feed:
                 self._rouse(key, seq)
                 for listener in self.listeners:
                     listener(key)
+            case ["purged", str(key)]:
+                self.purged(key, forward=False)
             case ["delta", str(key), str(turn), str(run), str(text), bool(replace)]:
                 self.show(key, Delta(turn, run, text, replace), forward=False)
             case ["output", str(key), str(turn), str(id), str(text)]:

@@ -16,14 +16,15 @@ from turnkeep.actors.effects.model_calls import call_model
 from turnkeep.actors.effects.outbox import deliver
 from turnkeep.actors.effects.own_loop import run_loop
 from turnkeep.actors.effects.peer_requests import ask_peer
+from turnkeep.actors.effects.purge import finish_purge
 from turnkeep.actors.effects.scope import Scope
 from turnkeep.actors.effects.solo_resume import resume_alone
 from turnkeep.actors.effects.tool_calls import call_tool
-from turnkeep.actors.kernel.behaviour import Effect
+from turnkeep.actors.kernel.behaviour import Effect, Tick
 from turnkeep.actors.kernel.logs import describe, log_fault
 from turnkeep.actors.session.agents import AgentChosen
 from turnkeep.actors.session.compaction import Summary, SummaryFailed
-from turnkeep.actors.session.erasure import Erase, Erasure
+from turnkeep.actors.session.erasure import Erase, Erasure, Purging
 from turnkeep.actors.session.hooks import HookEnded, PendingHook
 from turnkeep.actors.session.jobs import CommandEnded, Job
 from turnkeep.actors.session.outbox import Delivery, DeliveryEnded
@@ -67,6 +68,7 @@ PERFORMERS: dict[type, Performer] = {
     Summary: Performer(summarise, lambda ticket, cause: SummaryFailed(ticket), waits_for_store=True),
     SoloResume: Performer(resume_alone, lambda ticket, cause: SoloResumeGranted(ticket)),
     Erasure: Performer(erase, lambda ticket, cause: Erase(ticket), waits_for_store=True),
+    Purging: Performer(finish_purge, lambda ticket, cause: Tick()),
 }
 
 

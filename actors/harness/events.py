@@ -11,7 +11,7 @@ from turnkeep.actors.contracts.model import ModelRequest
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.replies import Reply
 from turnkeep.actors.kernel.behaviour import Answer, KeyedRequest
-from turnkeep.storage.contract import Commit
+from turnkeep.storage.contract import Commit, Row
 
 
 @define(kw_only=True, eq=False)
@@ -67,6 +67,12 @@ class Stored(Event):
     entries: list[Entry]
     known_at: float | None = None
     """When its gateway learnt that it had landed, if it ever did."""
+
+
+@define(eq=False)
+class Purged(Event):
+    rows: list[Row]
+    """What the store held until then."""
 
 
 @define(kw_only=True, eq=False)

@@ -234,8 +234,9 @@ class Harness:
             state = decode_state(stored.commit.state, self._world.marks[key])
             deliveries = any(delivery.route.channel in channels for delivery in state.outbox)
             erasing = state.erasure and (state.erasure.ticket or state.suspended)
+            purging = state.purging and not state.outbox and await memory.snapshot(key)
             work = state.open_turns() or state.jobs or state.hooks or state.peer_requests or state.summary
-            if work or deliveries or erasing or (memory.lease and await memory.inbox(key, 1)):
+            if work or deliveries or erasing or purging or (memory.lease and await memory.inbox(key, 1)):
                 busy.append(key)
                 if first_only:
                     break

@@ -1,15 +1,16 @@
 """The memory store, with faults, as one gateway sees it."""
 
 import json
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import trio
-from attrs import define
+from attrs import define, evolve
 
 from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.messages import Entry
-from turnkeep.actors.harness.events import Claimed, Happened, Stored
+from turnkeep.actors.harness.events import Claimed, Happened, Purged, Stored
 from turnkeep.actors.harness.process import Process
 from turnkeep.actors.harness.script import Hold, act
 from turnkeep.actors.session.blobs import join, stubs_in
@@ -20,7 +21,7 @@ from turnkeep.storage.memory import MemoryStore
 
 Moment = Literal["before", "after"]
 
-OPERATIONS = tuple(name for name in vars(Store) if name[0] != "_" and name not in ("lease", "listen"))
+OPERATIONS = (*(name for name in vars(Store) if name[0] != "_" and name not in ("lease", "listen")), "purge")
 
 
 @define(eq=False)
@@ -144,8 +145,20 @@ class WatchedStore:
         await self._meet_faults("commit", commit.key, "after")
         stored.known_at = self._process.elapsed()
 
+    async def purge(self, key: str, epoch: int) -> bool:
+        self._process.pass_point(f"before the purge of {key!r}")
+        rows = await self._memory.read(key, limit=sys.maxsize)
+        if is_gone := await self._memory.purge(key, epoch):
+            self._process.record(Purged(list(rows), key=key))
+            # Whoever waits for the session to come to rest looks again.
+            self._on_stored(evolve(self._latest[key], entries=[]))
+
+        self._process.pass_point(f"after the purge of {key!r}")
+        await self._meet_faults("purge", key, "after")
+        return is_gone
+
     async def _intercept(self, operation: str, key: str, moment: Moment) -> None:
-        if moment == "before" or operation not in ("claim", "commit"):
+        if moment == "before" or operation not in ("claim", "commit", "purge"):
             await self._meet_faults(operation, key, moment)
 
     async def _meet_faults(self, operation: str, key: str, moment: Moment) -> None:

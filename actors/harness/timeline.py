@@ -73,6 +73,8 @@ def _lines(event: Event) -> Iterator[str]:
             yield f"<- {_plain(keyed.id)} {'was already accepted' if duplicate else 'accepted'}"
         case events.Answered(keyed, answer):
             yield f"<- {_name(keyed)} {answer}"
+        case events.Purged():
+            yield "the key is removed from the store"
         case events.Claimed(epoch):
             yield f"claimed, epoch {epoch}"
         case events.Stored(commit, entries):

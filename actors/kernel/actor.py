@@ -24,9 +24,11 @@ from turnkeep.actors.kernel.behaviour import (
 from turnkeep.actors.kernel.host import Host
 from turnkeep.actors.kernel.logs import describe, log, log_fault
 from turnkeep.actors.kernel.mailbox import Envelope, Mailbox, Redirect
+from turnkeep.storage.abilities import can_purge
 from turnkeep.storage.contract import Claim, Commit, OutcomeUnknown, StoreUnavailable
 
 REPORT_SOON_SECONDS = 2.0
+ALONE_POLL_SECONDS = 0.05
 
 UNREADABLE = "The gateway that owns this session cannot read this request. It may be an older version."
 
@@ -38,6 +40,8 @@ class Actor(Generic[AnyState]):
         self.key = key
         self.behaviour: Behaviour[AnyState]
         """Set by `load`."""
+        self.remove_at = math.inf
+        """When it ends, to have its key removed."""
 
         self._effects: Mapping[int, Effect] = {}
         self._host = host
@@ -85,6 +89,20 @@ class Actor(Generic[AnyState]):
             self._flush_at = trio.current_time() + REPORT_SOON_SECONDS
             self._mailbox.ring()
 
+    async def wait_until_alone(self) -> None:
+        while len(self._scopes) > 1:
+            await trio.sleep(ALONE_POLL_SECONDS)
+
+    def give_up_key(self) -> bool:
+        if not can_purge(self._host.store):
+            return False
+
+        # Other gateways get time to read the answers to their posts, which go with the key.
+        topology = self._host.topology
+        self.remove_at = trio.current_time() + (topology.stale_after if topology.hands_over else 0.0)
+        self._mailbox.ring()
+        return True
+
     def check_inbox(self) -> None:
         self._inbox_is_due = True
         self._mailbox.ring()
@@ -96,6 +114,8 @@ class Actor(Generic[AnyState]):
 
         while True:
             now, stop_by, state = trio.current_time(), self._host.stop_by, self.behaviour.state
+            if now >= self.remove_at:
+                return []
             if stop_by is not None and (now >= stop_by or not self._is_worth_waiting_for()):
                 return self._farewell()
             if stop_by is not None and self._host.topology.hands_over and not state.suspended:
@@ -118,7 +138,9 @@ class Actor(Generic[AnyState]):
 
             # The floor keeps a rounding error in the wall clock from becoming a busy loop.
             look_at = now + min(max(alarm_in, 0.001), timing.recheck)
-            await self._mailbox.wait(min(look_at, leave_at, self._flush_at, stop_by or math.inf))
+            await self._mailbox.wait(
+                min(look_at, leave_at, self.remove_at, self._flush_at, stop_by or math.inf)
+            )
 
     def _is_worth_waiting_for(self) -> bool:
         """Alone, a gateway that stops finishes what it can. In a cluster, only what cannot be repeated."""

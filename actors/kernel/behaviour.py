@@ -148,6 +148,12 @@ class Reporter(Protocol):
     def report_soon(self, ticket: int, report: object) -> None:
         """Replaces any earlier one with that ticket, and goes with the next commit or within seconds."""
 
+    async def wait_until_alone(self) -> None:
+        """Returns once the tasks of all other effects have ended, also of those that were cancelled."""
+
+    def give_up_key(self) -> bool:
+        """Have the actor end, and its key removed from the store. False if the store cannot do that."""
+
 
 class Behaviour(Protocol[AnyState]):
     """The meaning of one actor, from its claim to its release."""
@@ -187,6 +193,9 @@ class Behaviour(Protocol[AnyState]):
 
     def close(self) -> None:
         """The actor has stopped, for whatever reason."""
+
+    def removed(self) -> None:
+        """The key is no longer in the store."""
 
 
 class Codec(Protocol):

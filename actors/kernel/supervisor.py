@@ -16,7 +16,8 @@ from turnkeep.actors.kernel.host import Host
 from turnkeep.actors.kernel.locks import Locks
 from turnkeep.actors.kernel.logs import describe, log, log_fault
 from turnkeep.actors.kernel.mailbox import Envelope, Mailbox, Redirect
-from turnkeep.storage.contract import Fenced, StoreUnavailable
+from turnkeep.storage.abilities import purge
+from turnkeep.storage.contract import Fenced, StoreError, StoreUnavailable
 
 # The others wait in order, so that a burst is answered bit by bit, and not all of it too late.
 CLAIMS_AT_ONCE = 256
@@ -136,6 +137,10 @@ class Supervisor(Generic[AnyState]):
             return await self.host.topology.ask_owner(key, self.host.codec.encode(keyed))
         except StoreUnavailable as error:
             raise Refused(f"The store is unavailable: {error}", "unavailable") from None
+        except StoreError:
+            if await self.host.store.snapshot(key):
+                raise
+            raise Refused("The session has just been purged. Send it again.", "busy") from None
 
     def _slot(self, key: str) -> ActorSlot[AnyState]:
         slot = self.slots.get(key)
@@ -217,6 +222,9 @@ class Supervisor(Generic[AnyState]):
         if lease.cancel_called:
             log.warning("Session %r: this gateway's lease ended, so its work here was stopped.", key)
             self._remember_loss(key, claim.epoch)
+        elif actor.remove_at < math.inf and await self._remove(key, claim.epoch):
+            actor.behaviour.removed()
+            return
 
         await store.release(key, claim.epoch)
         due = 0.0 if lease.cancel_called else wake_at(actor.behaviour, actor.behaviour.state)
@@ -224,6 +232,14 @@ class Supervisor(Generic[AnyState]):
             self._look_again.set()
         if due == 0:
             self.host.topology.handed_over(key)
+
+    async def _remove(self, key: str, epoch: int) -> bool:
+        """Repeated until its outcome is known, since a new claim would put the key back."""
+        while True:
+            try:
+                return await purge(self.host.store, key, epoch)
+            except StoreUnavailable:
+                await trio.sleep(limits.STORE_RETRY_SECONDS)
 
     def _remember_loss(self, key: str, epoch: int) -> None:
         if len(self._lost) >= limits.ACTIVE_SESSIONS:

@@ -29,11 +29,21 @@ class Erasure:
     at_stop: ClassVar[AtStop] = "repeat"
 
 
+@frozen
+class Purging:
+    """The session has been deleted, and its key is to go too."""
+
+    ticket: int = 0
+
+    at_stop: ClassVar[AtStop] = "repeat"
+
+
 @define(slots=False, kw_only=True)
 class ErasureState(UsageState):
     oldest_ended: float = 0.0
     """When the oldest closed generation that is still kept ended."""
     erasure: Erasure | None = None
+    purging: Purging | None = None
 
 
 @frozen

@@ -27,6 +27,7 @@ from turnkeep.actors.session.draft import Draft, Facts, dumps
 from turnkeep.actors.session.history_edits import Append, Inject
 from turnkeep.actors.session.intake import Send
 from turnkeep.actors.session.jobs import Dismiss
+from turnkeep.actors.session.purge import Purge
 from turnkeep.actors.session.resets import Reset
 from turnkeep.actors.session.saved_values import SetState
 from turnkeep.actors.session.schedules import AddSchedule
@@ -114,7 +115,7 @@ def is_urgent(request: Request[Any]) -> bool:
     """Whatever may end the work that has filled a mailbox must get past it."""
     if isinstance(request, Send):
         return intake.is_slash_command(request)
-    return isinstance(request, Abort | Reset | Resolve | Dismiss | Complete | SetPaused)
+    return isinstance(request, Abort | Reset | Purge | Resolve | Dismiss | Complete | SetPaused)
 
 
 def request_mark(request: Request[Any], id: str) -> str:
@@ -137,7 +138,9 @@ def _may_repair(mail: object, state: State) -> bool:
     """Only someone's decision to start again may replace a state that cannot be read."""
     if not isinstance(mail, KeyedRequest):
         return False
-    if isinstance(mail.request, Reset) or (isinstance(mail.request, Send) and intake.is_reset(mail.request)):
+    if isinstance(mail.request, Reset | Purge) or (
+        isinstance(mail.request, Send) and intake.is_reset(mail.request)
+    ):
         return True
     raise Refused(f"{state.damage} Its history is kept. Send /new to go on, or delete the session.")
 
@@ -156,6 +159,8 @@ def _visit(visits: _Visits, state: State | DraftState, argument: object) -> list
 def _answer(draft: Draft[DraftState], keyed: KeyedRequest) -> Answer:
     """Asking twice under one id is the same as asking once."""
     request = keyed.request
+    if draft.state.purging and _brings_content(request):
+        raise Refused("This session is being purged. Try again shortly.", "busy")
     if isinstance(request, Send):
         return intake.accept(draft, keyed.id, request, fresh=keyed.fresh)
 
@@ -172,6 +177,12 @@ def _answer(draft: Draft[DraftState], keyed: KeyedRequest) -> Answer:
     if draft.state.updated or not isinstance(request, Abort | Dismiss):
         draft.set_mark(mark, answer)
     return answer
+
+
+def _brings_content(request: Request[Any]) -> bool:
+    return isinstance(request, (Send, *REVIVING)) or (
+        isinstance(request, Reset) and request.reason != "deleted"
+    )
 
 
 def _carry_out(draft: Draft[DraftState], request: Request[Any]) -> Answer:

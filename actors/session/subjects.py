@@ -12,6 +12,7 @@ from turnkeep.actors.session import (
     outbox,
     own_loop,
     peer_requests,
+    purge,
     queued_effects,
     resets,
     runs,
@@ -51,4 +52,5 @@ SUBJECTS = (
     outbox.SUBJECT,
     hooks.SUBJECT,
     erasure.SUBJECT,
+    purge.SUBJECT,
 )

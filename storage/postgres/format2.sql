@@ -21,3 +21,8 @@ CREATE INDEX directory_8 ON turnkeep.directory (key) WHERE topics & 8 = 8;
 CREATE INDEX directory_16 ON turnkeep.directory (key) WHERE topics & 16 = 16;
 CREATE INDEX directory_32 ON turnkeep.directory (key) WHERE topics & 32 = 32;
 CREATE INDEX directory_64 ON turnkeep.directory (key) WHERE topics & 64 = 64;
+
+-- No purged session had a higher epoch or post. A new session counts on from here, so a gateway that still
+-- believes in the old one can neither write to it nor read another's answer.
+CREATE TABLE turnkeep.purged (highest bigint NOT NULL);
+INSERT INTO turnkeep.purged VALUES (0);

@@ -35,10 +35,15 @@ BEGIN
     END IF;
 
     PERFORM turnkeep.begin_write(writer_format);
-    INSERT INTO turnkeep.sessions (key)
-    SELECT wanted WHERE NOT EXISTS (SELECT FROM turnkeep.sessions WHERE key = wanted)
-    ON CONFLICT DO NOTHING;
-    SELECT epoch + 1 INTO next_epoch FROM turnkeep.sessions WHERE key = wanted FOR UPDATE;
+    -- A purge may take the row away between the two statements.
+    WHILE next_epoch IS NULL LOOP
+        INSERT INTO turnkeep.sessions (key, epoch, posted, answered)
+        SELECT wanted, highest, highest, highest
+        FROM (SELECT coalesce(max(highest), 0) AS highest FROM turnkeep.purged) AS floor
+        WHERE NOT EXISTS (SELECT FROM turnkeep.sessions WHERE key = wanted)
+        ON CONFLICT DO NOTHING;
+        SELECT epoch + 1 INTO next_epoch FROM turnkeep.sessions WHERE key = wanted FOR UPDATE;
+    END LOOP;
 
     INSERT INTO turnkeep.leases AS lease
     VALUES (wanted, next_epoch, claimant, clock_timestamp() + make_interval(secs => seconds))
@@ -56,6 +61,28 @@ LANGUAGE plpgsql SET lock_timeout = '5s' AS $$
 BEGIN
     UPDATE turnkeep.sessions SET owned = false WHERE key = wanted AND epoch = held;
     DELETE FROM turnkeep.leases WHERE key = wanted AND epoch = held;
+END $$;
+
+-- Returns whether the key is gone. A post that races with it is either seen here, or finds no session.
+CREATE OR REPLACE FUNCTION turnkeep.purge(wanted bytea, held bigint, writer_format integer) RETURNS boolean
+LANGUAGE plpgsql SET lock_timeout = '5s' AS $$
+DECLARE
+    gone record;
+BEGIN
+    PERFORM turnkeep.begin_write(writer_format);
+    DELETE FROM turnkeep.sessions WHERE key = wanted AND owned AND epoch = held AND posted = answered
+    RETURNING id, posted INTO gone;
+    IF NOT FOUND THEN
+        RETURN NOT EXISTS (SELECT FROM turnkeep.sessions WHERE key = wanted);
+    END IF;
+
+    DELETE FROM turnkeep.log WHERE session = gone.id;
+    DELETE FROM turnkeep.marks WHERE session = gone.id;
+    DELETE FROM turnkeep.inbox WHERE session = gone.id;
+    DELETE FROM turnkeep.directory WHERE session = gone.id;
+    DELETE FROM turnkeep.leases WHERE key = wanted;
+    UPDATE turnkeep.purged SET highest = greatest(highest, held, gone.posted);
+    RETURN true;
 END $$;
 
 -- The count is on the session's own row, so a release cannot miss a post that races with it.

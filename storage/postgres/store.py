@@ -142,6 +142,12 @@ class PostgresStore:
     async def release(self, key: str, epoch: int) -> None:
         await self._write(self._releases, key, (key, epoch))
 
+    async def purge(self, key: str, epoch: int) -> bool:
+        self._require_writable()
+        query = f"SELECT turnkeep.purge(%s, %s, {FORMAT_VERSION})"
+        [(is_gone,)] = await self._general.fetch(query, encode(key), epoch, writing=True)
+        return bool(is_gone)
+
     async def due(self, limit: int) -> Sequence[tuple[str, float]]:
         return [(decode(key), at) for key, at in await self._general.fetch(_DUE, limit)]
 

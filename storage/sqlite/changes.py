@@ -11,7 +11,7 @@ from turnkeep.storage.contract import ANSWER_SECONDS, Claim, Commit, StoreError,
 from turnkeep.storage.formats import FORMAT_VERSION
 from turnkeep.storage.keys import decode, encode
 from turnkeep.storage.refusals import is_repeat, never_claimed
-from turnkeep.storage.sqlite import marks
+from turnkeep.storage.sqlite import marks, search
 from turnkeep.storage.sqlite.schema import MAX_SEQ, position
 from turnkeep.storage.sqlite.statements import execute_rows, transaction
 from turnkeep.storage.words import SEARCHABLE_KIND
@@ -41,7 +41,13 @@ class ProbeRequest:
     key: str
 
 
-Change = ClaimRequest | Commit | PostRequest | ProbeRequest | ReleaseRequest
+@frozen
+class PurgeRequest:
+    key: str
+    epoch: int
+
+
+Change = ClaimRequest | Commit | PostRequest | ProbeRequest | PurgeRequest | ReleaseRequest
 
 
 @define
@@ -99,9 +105,10 @@ def apply(
 
     claims = [(encode(change.key),) for change in changes if isinstance(change, ClaimRequest)]
     posts = [change for change in changes if isinstance(change, PostRequest)]
+    purges = [change for change in changes if isinstance(change, PurgeRequest)]
     claimed = []
     is_probed = any(isinstance(change, ProbeRequest) for change in changes)
-    if commits or claims or posts or is_probed:
+    if commits or claims or posts or purges or is_probed:
         with transaction(connection):
             if is_probed:
                 # This writes the file's first page, though the number stays the same.
@@ -109,6 +116,7 @@ def apply(
             _write_commits(connection, commits)
             claimed = execute_rows(connection, _CLAIM, claims)
             results.update((post.key, _write_post(connection, post)) for post in posts)
+            results.update((each.key, _purge(connection, each, owned.get(each.key))) for each in purges)
 
     for session, commit in commits:
         session.revision = commit.revision
@@ -118,6 +126,9 @@ def apply(
     for key, number, epoch, revision, wake_at, state, has_mail in claimed:
         owned[decode(key)] = Owned(number, epoch, revision, wake_at)
         results[decode(key)] = Claim(epoch, revision, state, bool(has_mail))
+    for purge in purges:
+        if results[purge.key]:
+            owned.pop(purge.key, None)
     for change in changes:
         if (
             isinstance(change, ReleaseRequest)
@@ -205,6 +216,27 @@ def _write_rare_parts(connection: sqlite3.Connection, session: int, commit: Comm
         connection.execute(
             "UPDATE sessions SET answered = max(answered, ?) WHERE id = ?", (max(commit.answers), session)
         )
+
+
+def _purge(connection: sqlite3.Connection, request: PurgeRequest, owner: Owned | None) -> bool | None:
+    """None while rows are left. They go first, a batch at a time, since the session's id will be reused."""
+    query = "SELECT posted > answered FROM sessions WHERE key = ?"
+    found = connection.execute(query, (encode(request.key),)).fetchall()
+    if not found:
+        return True
+    if owner is None or owner.epoch != request.epoch or found[0][0]:
+        return False
+
+    span = position(owner.id, 0), position(owner.id, MAX_SEQ)
+    connection.execute(_ERASE, (owner.id, *span))
+    search.remove_erased(connection)
+    if connection.execute("SELECT 1 FROM log WHERE position BETWEEN ? AND ? LIMIT 1", span).fetchall():
+        return None
+
+    for table in ("marks", "inbox", "directory", "unindexed", "erasing"):
+        connection.execute(f"DELETE FROM {table} WHERE session = ?", (owner.id,))
+    connection.execute("DELETE FROM sessions WHERE id = ?", (owner.id,))
+    return True
 
 
 def _write_post(connection: sqlite3.Connection, post: PostRequest) -> int | StoreError:

@@ -82,7 +82,7 @@ def _find_unindexed(
 
 def catch_up(connection: sqlite3.Connection) -> str | None:
     """Do one batch of the most urgent work that commits left, and name its table. None if there was none."""
-    for table, work in (("erasing", _remove_erased), ("purging", _purge), ("unindexed", _index_messages)):
+    for table, work in (("erasing", remove_erased), ("purging", _purge), ("unindexed", _index_messages)):
         if connection.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchall():
             with transaction(connection):
                 work(connection)
@@ -108,7 +108,7 @@ def _index_messages(connection: sqlite3.Connection) -> None:
     connection.execute("UPDATE unindexed SET start = :last + 1 WHERE session = :last >> 32", {"last": last})
 
 
-def _remove_erased(connection: sqlite3.Connection) -> None:
+def remove_erased(connection: sqlite3.Connection) -> None:
     batch = _take_batch(connection, _ERASED)
     if not batch:
         connection.execute("DELETE FROM erasing")

@@ -15,7 +15,13 @@ from turnkeep.storage.directory import MAX_SORTED_SESSIONS, Listed, Listing, as_
 from turnkeep.storage.keys import decode, encode, key_range
 from turnkeep.storage.refusals import check_broadcast, opened_read_only
 from turnkeep.storage.sqlite import files, marks, search
-from turnkeep.storage.sqlite.changes import ClaimRequest, PostRequest, ProbeRequest, ReleaseRequest
+from turnkeep.storage.sqlite.changes import (
+    ClaimRequest,
+    PostRequest,
+    ProbeRequest,
+    PurgeRequest,
+    ReleaseRequest,
+)
 from turnkeep.storage.sqlite.readers import Readers
 from turnkeep.storage.sqlite.schema import MAX_SEQ, format_of, upgrade
 from turnkeep.storage.sqlite.writer import Writer
@@ -95,6 +101,12 @@ class SqliteStore:
 
     async def release(self, key: str, epoch: int) -> None:
         await self._require_writer().submit(ReleaseRequest(key, epoch))
+
+    async def purge(self, key: str, epoch: int) -> bool:
+        is_gone = None
+        while is_gone is None:
+            is_gone = await self._require_writer().submit(PurgeRequest(key, epoch))
+        return bool(is_gone)
 
     async def due(self, limit: int) -> Sequence[tuple[str, float]]:
         owned = self._writer.owned if self._writer else {}

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from turnkeep.storage.contract import Commit
 from turnkeep.storage.sqlite import search
-from turnkeep.storage.sqlite.changes import Change
+from turnkeep.storage.sqlite.changes import Change, PurgeRequest
 from turnkeep.storage.sqlite.files import BUSY_SECONDS
 
 logger = logging.getLogger("turnkeep.storage")
@@ -59,6 +59,8 @@ class Upkeep:
                 self._is_erasing |= change.erase_through > 0
                 self._wal_has_erased |= _erases(change)
                 self._needs_rebuild |= change.erase_through > 0 or change.forget_before is not None
+            elif isinstance(change, PurgeRequest):
+                self._is_erasing = self._wal_has_erased = self._needs_rebuild = True
 
         # Erased text must not wait for a quiet moment.
         if (self._is_erasing or self._backlog > MAX_BACKLOG_ROWS) and time.monotonic() >= self._next_attempt:

@@ -5,15 +5,18 @@ Never write a released format's files again.
 """
 
 import json
+import os
 import subprocess
 import tempfile
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 import trio
+from attrs import evolve
 
 import turnkeep
 from turnkeep.actors.api.agent_setup import ALL_BUILTINS, make_agent
+from turnkeep.actors.api.core import core_of
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.api.startup import start_core
 from turnkeep.actors.contracts.secrets import Secrets
@@ -55,23 +58,34 @@ class Model:
         return turnkeep.ModelReply(content, turnkeep.Usage(10, 2))
 
 
+async def ship() -> turnkeep.Wait:
+    return turnkeep.Wait(timeout=86_400)
+
+
+async def pay(run):
+    order = await run.step("look up", os.urandom(4).hex)
+    return f"Order {order} is {await run.wait('review', timeout=86_400)} for {run.metadata['user']}."
+
+
 @asynccontextmanager
 async def open_sample(location, folder, *, model, channel, hook, at):
     hook.__module__ = "sample"
     agent = make_agent(
         [model],
         workspace=folder,
+        tools=[ship],
         builtin_tools=ALL_BUILTINS,
         policy={"exec": "allow"},
         hooks=[hook],
         settings=turnkeep.Settings(),
     )
+    looping = evolve(agent, loop=pay)
     async with (
         open_store(location) as store,
         open_commands(output_folder=folder / "output", secrets=Secrets()) as commands,
         start_core(
             store,
-            lambda key: agent,
+            lambda key: looping if key == "loop" else agent,
             commands=commands,
             secrets=Secrets(),
             channels=[channel],
@@ -116,8 +130,15 @@ async def fill(runtime):
     await say("parent", 'call spawn {"task": "wait"}')
     await say("outbox", "Deliver this", route=ROUTE)
     await runtime.session("approval").send('call write {"path": "a.txt", "content": "hi"}', id="asks")
+    await runtime.session("webhook").send("call ship {}", id="ships")
+    await runtime.session("loop").send("Pay", id="pays", metadata={"user": "ada"})
     await runtime.session("open").send("wait", id="running")
     await runtime.session("open").send("next", id="queued")
+
+
+async def is_parked(runtime):
+    state = await core_of(runtime).state("loop")
+    return bool(state.calls and state.calls[0].waiting and not state.run.loop.ticket)
 
 
 async def settled(runtime, model, channel):
@@ -126,6 +147,8 @@ async def settled(runtime, model, channel):
     while (
         sum(request.messages[-1].text == "wait" for request in model.requests) < 2
         or not (await runtime.session("approval").status()).approvals
+        or not (await runtime.session("webhook").status()).waits
+        or not await is_parked(runtime)
     ):
         await trio.sleep(0.02)
 

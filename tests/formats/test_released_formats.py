@@ -88,6 +88,16 @@ async def assert_whole_and_working(location, histories, tmp_path):
         if "withheld" in histories:
             assert (await (await session("withheld").send("polite")).wait()).text == "Re: polite"
 
+        # Nor had it waits or loops.
+        if "loop" in histories:
+            [wait] = (await session("webhook").status()).waits
+            await session("webhook").complete(wait.id, "shipped")
+            assert (await session("webhook").turn("ships").wait()).text == "Re: shipped"
+
+            await session("loop").complete("review", "fine")
+            order = histories["loop"][1][1].strip('"')
+            assert (await session("loop").turn("pays").wait()).text == f"Order {order} is fine for ada."
+
     assert format_of(location) == FORMAT_VERSION
 
 

@@ -55,6 +55,7 @@ ROWS = {
     "Jobs": [limits.JOBS, limits.SUBAGENTS, limits.SUBAGENT_DEPTH],
     "Schedules": [limits.SCHEDULES, limits.SCHEDULE_CHARACTERS],
     "Active sessions": [limits.ACTIVE_SESSIONS, TIMERS_SHARE * 100],
+    "Waiting for a purge": [limits.PURGE_WAIT_SECONDS],
     "Waiting for a commit": [limits.ASK_SECONDS],
 }
 

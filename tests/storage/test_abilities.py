@@ -3,9 +3,9 @@ import tracemalloc
 
 import pytest
 
-from turnkeep.storage.abilities import check_writable, list_sessions, read_within, search_within
+from turnkeep.storage.abilities import check_writable, list_sessions, purge, read_within, search_within
 from turnkeep.storage.conformance import message, own
-from turnkeep.storage.contract import StoreError, Topic
+from turnkeep.storage.contract import Commit, Fenced, StoreError, Topic
 from turnkeep.storage.directory import Listing
 from turnkeep.storage.locations import open_store
 
@@ -141,3 +141,33 @@ async def test_a_handle_that_only_reads_is_not_writable(store, location):
     async with open_store(location, read_only=True) as reader:
         with pytest.raises(StoreError, match="read-only"):
             await check_writable(reader)
+
+
+async def test_only_the_owner_purges_and_only_with_every_post_answered(store):
+    old = await store.claim("chat")
+    await store.commit(
+        Commit(
+            "chat", old.epoch, 1, 1.0, "{}", rows=[message(seq) for seq in range(1, 200)], marks={"a": "1"}
+        )
+    )
+    number = await store.post("chat", "{}")
+    assert not await purge(store, "chat", old.epoch)
+
+    await store.commit(Commit("chat", old.epoch, 2, 1.0, "{}", answers={number: "{}"}))
+    assert not await purge(store, "chat", old.epoch + 1)
+    assert len(await store.read("chat", limit=500)) == 199
+    if isinstance(store, Forwarder):
+        assert not await purge(store, "chat", old.epoch)
+        return
+
+    assert await purge(store, "chat", old.epoch) and await purge(store, "chat", old.epoch)
+    with pytest.raises(Fenced):
+        await store.commit(Commit("chat", old.epoch, 3, 1.0, "{}"))
+
+    new = await store.claim("chat")
+    assert (new.revision, new.state, new.has_mail) == (0, None, False)
+    await store.commit(Commit("chat", new.epoch, 1, 1.0, "{}", rows=[message(1)]))
+    assert await store.read("chat", limit=500) == [message(1)]
+    assert not await store.marks("chat", ["a"]) and await store.answer("chat", number) is None
+    if store.lease:
+        assert new.epoch > old.epoch and await store.post("chat", "{}") > number

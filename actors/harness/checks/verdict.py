@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from turnkeep.actors.harness.checks import effects, history, replies, turns
 from turnkeep.actors.harness.checks.evidence import Evidence
-from turnkeep.actors.harness.events import Event
+from turnkeep.actors.harness.events import Answered, Event, Purged, Requested
 from turnkeep.actors.harness.timeline import Timeline
 from turnkeep.actors.harness.world import World
 
@@ -45,10 +45,25 @@ async def check_guarantees(timeline: Timeline, world: World) -> None:
     channels = {channel.name for channel in world.channels}
     problems = []
     for key, events in by_session.items():
-        seen = Evidence(key, events, channels, world.secrets)
-        seen.rows = list(await world.memory.read(key, limit=sys.maxsize))
-        for number, check in enumerate(GUARANTEES.values(), 1):
-            problems += [(number, f"in {key!r}, {text}") for text in check(seen)]
+        rows = list(await world.memory.read(key, limit=sys.maxsize))
+        for life in _lives(events):
+            seen = Evidence(key, life, channels, world.secrets)
+            seen.rows = next((purged.rows for purged in seen.of(Purged)), rows)
+            for number, check in enumerate(GUARANTEES.values(), 1):
+                problems += [(number, f"in {key!r}, {text}") for text in check(seen)]
 
     if problems:
         raise GuaranteeBroken(sorted(dict.fromkeys(problems), key=lambda problem: problem[0]))
+
+
+def _lives(events: list[Event]) -> list[list[Event]]:
+    """After a purge, the key stands for another session. A request that is still open goes to that one."""
+    lives: list[list[Event]] = [[]]
+    for event in events:
+        lives[-1].append(event)
+        if isinstance(event, Purged):
+            answered = {id(each.keyed) for each in lives[-1] if isinstance(each, Answered)}
+            lives.append(
+                [each for each in lives[-1] if isinstance(each, Requested) and id(each.keyed) not in answered]
+            )
+    return lives

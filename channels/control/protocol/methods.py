@@ -262,6 +262,8 @@ class SessionsDelete(Change[results.Done]):
 
     method = "sessions.delete"
     key: str
+    purge: bool = False
+    """Also remove the workspace and the key, and wait for that. `BUSY` says that it is still under way."""
 
 
 @frozen(kw_only=True)

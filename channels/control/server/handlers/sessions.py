@@ -105,7 +105,7 @@ async def fork(peer: Peer, request: methods.SessionsFork) -> results.Forked:
 
 
 async def delete(peer: Peer, request: methods.SessionsDelete) -> results.Done:
-    await peer.session(request.key).delete(id=request.idempotency_key)
+    await peer.session(request.key).delete(purge=request.purge, id=request.idempotency_key)
     return DONE
 
 

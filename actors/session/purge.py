@@ -1,0 +1,62 @@
+"""A purge: a delete, after which the subagents, the files and the key go too.
+
+Nothing can take it back, so the session refuses new content until it is gone.
+"""
+
+from attrs import frozen
+
+from turnkeep.actors.kernel.behaviour import Request
+from turnkeep.actors.session import resets
+from turnkeep.actors.session.draft import Draft
+from turnkeep.actors.session.erasure import Purging
+from turnkeep.actors.session.resets import ResetsState
+from turnkeep.actors.session.subject import Done, Interruption, Subject
+
+
+@frozen
+class Purge(Request[Done]):
+    tag = "purge"
+
+
+@frozen
+class TombstoneKept:
+    """All else is gone, and the store cannot remove a key."""
+
+    ticket: int
+
+
+def purge(draft: Draft[ResetsState], request: Purge) -> Done:
+    """A key without a session goes the same way, since asking has put it in the store."""
+    if draft.state.updated and not draft.state.deleted:
+        resets.reset(draft, "deleted")
+    draft.state.deleted = True
+    draft.state.purging = draft.state.purging or Purging()
+    return {}
+
+
+def start(draft: Draft[ResetsState]) -> None:
+    state = draft.state
+    if state.purging is None or state.purging.ticket:
+        return
+
+    is_erased = state.erasure is None or state.erasure.done_through >= state.erasure.through
+    if is_erased and not (state.hooks or state.outbox or state.peer_requests):
+        state.purging = Purging(draft.new_ticket())
+
+
+def keep_tombstone(draft: Draft[ResetsState], report: TombstoneKept) -> None:
+    if draft.state.purging == Purging(report.ticket):
+        draft.state.purging = None
+
+
+def interrupt(draft: Draft[ResetsState], interruption: Interruption) -> None:
+    if draft.state.purging:
+        draft.state.purging = Purging()
+
+
+SUBJECT = Subject(
+    rules={Purge: purge, TombstoneKept: keep_tombstone},
+    start=start,
+    effects=lambda state: [state.purging],
+    interrupt=interrupt,
+)
