@@ -6,6 +6,7 @@ range of numbers of its own, and within a stage a piece of text counts for its l
 """
 
 from turnkeep.actors.contracts.messages import Message, Usage
+from turnkeep.actors.session.draft import derive_id
 from turnkeep.channels.control.protocol.wire import Json
 from turnkeep.channels.http.exchange import event as sse
 from turnkeep.channels.http.open_calls import Called, Returned
@@ -45,6 +46,7 @@ class ResponseEvents:
         """Of the message that is open."""
         self._text_index = 0
         self._is_void = False
+        self._retractions = 0
 
         self._emit("created", response=dict(self.response))
         self._emit("in_progress", response=dict(self.response))
@@ -108,7 +110,7 @@ class ResponseEvents:
     def _open_text(self) -> list[str]:
         if self._text is None:
             self._text = []
-            id = f"msg_{self._number + 1}_{self.response['id'][-16:]}"
+            id = f"msg_{derive_id(self.response['id'], self._number // STAGE, self._retractions)}"
             self._text_index = self._add_item(
                 {"type": "message", "id": id, "role": "assistant", "status": "in_progress", "content": []}
             )
@@ -117,13 +119,17 @@ class ResponseEvents:
 
     def _write(self, text: str) -> None:
         if self._is_void:
-            # A replay does not know of this, so its numbers must not reach those that follow here.
-            self._number = max(self._number, self._cursor, self._number // STAGE * STAGE + STAGE // 2)
-            self._close_text(None)
+            self._retract()
 
         self._open_text().append(text)
         seen = max(self._cursor - self._number, 0)
         self._emit_of_text("output_text.delta", len(text), delta=text[seen:], logprobs=[])
+
+    def _retract(self) -> None:
+        """Within a stage. A replay does not know of this, so its numbers must not reach those that follow."""
+        self._number = max(self._number, self._number // STAGE * STAGE + STAGE // 2)
+        self._close_text(None)
+        self._retractions += 1
 
     def _close_text(self, text: str | None) -> None:
         """Without a text, what was sent is withdrawn, in words too for a client that only joins deltas."""
@@ -143,13 +149,16 @@ class ResponseEvents:
         if self._number < self._cursor < next_stage:
             # The client has text that this replay has not.
             self._open_text()
-            self._is_void = True
+            if self._cursor % STAGE >= STAGE // 2:
+                self._retract()
+                self._open_text()
+            self._number, self._is_void = max(self._number, self._cursor), True
             if text:
                 self._write(text)
 
         self._number = next_stage
         self._close_text(None if self._is_void else text)
-        self._number = next_stage + CLOSING_EVENTS
+        self._number, self._retractions = next_stage + CLOSING_EVENTS, 0
 
     def _open_call(self, called: Called) -> None:
         item = {"type": "mcp_call", "id": called.id, "status": "in_progress", **_call_fields(called)}

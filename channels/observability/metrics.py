@@ -116,7 +116,7 @@ class Metrics:
 
         return [
             ("ready", "1 unless the gateway drains or cannot write.", int(not self._readiness.problem())),
-            ("connections", "Open control connections.", connections),
+            ("connections", "Open WebSockets, and HTTP requests in progress.", connections),
             ("active_sessions", "Sessions with an actor.", self._core.actor_count()),
             ("claiming_sessions", "Sessions that wait for their claim.", self._core.claiming_count()),
             ("parked_sessions", "Sessions that are parked now.", self._core.parked_count()),

@@ -2,10 +2,13 @@
 
 import json
 import socket
+import ssl
+from contextlib import AsyncExitStack
 
 import openai
 import pytest
 import trio
+import trustme
 
 from tests.channels.http.clients import events_until, plain, said, sdk
 from tests.support.control import TOKEN, bare, http, serving, until_metric
@@ -103,6 +106,20 @@ async def test_one_connection_takes_many_requests_also_ahead_of_their_answers():
         await read_until(stream, b"ok\n")
 
 
+async def test_a_connection_with_tls_is_kept_after_a_stream(tmp_path):
+    authority, trusting = trustme.CA(), ssl.create_default_context()
+    authority.configure_trust(trusting)
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "tls.pem")
+
+    async with (
+        serving(tls_certificate=tmp_path / "tls.pem") as served,
+        await trio.open_ssl_over_tcp_stream("127.0.0.1", served.port, ssl_context=trusting) as stream,
+    ):
+        for _ in range(2):
+            await stream.send_all(post("/v1/responses", b'{"input": "hi", "stream": true}'))
+            assert b"response.completed" in await read_until(stream, b"\r\n0\r\n\r\n")
+
+
 async def test_what_a_client_sends_before_it_hangs_up_is_stored():
     async with serving() as served, served.runtime.session("k").watch() as watcher:
         async with await trio.open_tcp_stream("127.0.0.1", served.port) as stream:
@@ -131,6 +148,17 @@ async def test_open_requests_are_bounded(limit, status):
             assert (await other.post("/rpc/health")).status_code == status
         await until_metric(served.port, "connections", 0)
         assert (await other.post("/rpc/health")).status_code == 200
+
+
+async def test_the_bodies_of_a_callers_open_requests_are_bounded_together():
+    request = {"input": "hold", "stream": True, "user": "x" * 900}
+    async with (
+        serving(limits={"frame_bytes": 1000}) as served,
+        plain(served.port) as client,
+        AsyncExitStack() as stack,
+    ):
+        streams = [client.stream("POST", "/v1/responses", json=request) for _ in range(5)]
+        assert [(await stack.enter_async_context(each)).status_code for each in streams] == [200] * 4 + [429]
 
 
 async def test_a_silent_stream_is_kept_alive():
