@@ -13,7 +13,7 @@ from turnkeep.actors.harness.events import HookRun, LoopRun, ModelCall, ToolRun,
 from turnkeep.actors.harness.process import DOING, Doing
 from turnkeep.actors.harness.script import act, check_steps, parts_of
 from turnkeep.actors.harness.world import SWEEP
-from turnkeep.actors.kernel.bridge import from_either_loop
+from turnkeep.actors.models.either_loop import from_either_loop
 
 SUMMARY = "A summary."
 

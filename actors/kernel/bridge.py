@@ -3,15 +3,13 @@
 import asyncio
 import contextvars
 import copy
-import functools
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, nullcontext, suppress
-from typing import Any, Generic, Self, TypeVar, cast
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+from typing import Any, Generic, Self, TypeVar
 
 import trio
 
-from turnkeep.actors.contracts.event_loops import F, trio_only
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.kernel.logs import log
 from turnkeep.actors.kernel.nurseries import background
@@ -180,21 +178,10 @@ def back_on_this_loop(callback: Callable[[T], None]) -> Callable[[T], None]:
     return queue
 
 
-def from_either_loop(complete: F) -> F:
-    """Let asyncio code await a model's `complete` that is written for trio. `on_text` stays on its loop."""
-
-    @trio_only
-    @functools.wraps(complete)
-    async def either(self: object, request: object, on_text: Callable[[str], None]) -> object:
-        if not in_asyncio():
-            return await complete(self, request, on_text)
-
-        write = back_on_this_loop(on_text)
-        known = _CAME_BY.get()
-        async with nullcontext(known) if known and known._start_task else open_bridge() as bridge:
-            return await bridge.call_back(lambda: complete(self, request, write))
-
-    return cast(F, either)
+def any_bridge() -> AbstractAsyncContextManager[Bridge]:
+    """From asyncio: the one by which the runtime started this task, or else a new one."""
+    known = _CAME_BY.get()
+    return nullcontext(known) if known and known._start_task else open_bridge()
 
 
 @asynccontextmanager

@@ -8,9 +8,9 @@ import trio
 from attrs import evolve
 
 from turnkeep.actors.contracts.model import ModelError, ModelReply, ModelRequest
-from turnkeep.actors.kernel.bridge import from_either_loop
 from turnkeep.actors.models.concessions import concessions, lasting
 from turnkeep.actors.models.dialect import Dialect
+from turnkeep.actors.models.either_loop import from_either_loop
 from turnkeep.actors.models.endpoint import Endpoint
 from turnkeep.actors.models.failures import Rejection
 from turnkeep.actors.models.history import Api, Audience
