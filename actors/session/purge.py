@@ -56,6 +56,7 @@ def interrupt(draft: Draft[ResetsState], interruption: Interruption) -> None:
 
 SUBJECT = Subject(
     rules={Purge: purge, TombstoneKept: keep_tombstone},
+    needs=("purging",),
     start=start,
     effects=lambda state: [state.purging],
     interrupt=interrupt,

@@ -79,6 +79,7 @@ def _add_session_commands(add: AddCommand) -> None:
     reset = add("reset", "changes:reset", "start a new conversation in a session")
     _add_key(reset)
     reset.add_argument("--delete", action="store_true", help="also end its jobs, and erase all its history")
+    reset.add_argument("--purge", action="store_true", help="delete it, with its workspace and its key")
 
     approvals = add("approvals", "changes:approvals", "list tool calls that wait for approval, or answer one")
     _add_key(approvals, nargs="?", help="the session (default: all)")
@@ -86,6 +87,13 @@ def _add_session_commands(add: AddCommand) -> None:
     answers.add_argument("--allow", metavar="ID", help="allow this call")
     answers.add_argument("--allow-always", metavar="ID", help="allow its tool until the next reset")
     answers.add_argument("--deny", metavar="ID", help="refuse this call")
+    approvals.add_argument("--arguments", metavar="JSON", dest="edited", help="allow it with these instead")
+    approvals.add_argument("--reason", default="", help="why, which the model reads after a denial")
+
+    waits = add("waits", "changes:waits", "list calls that wait for a result, or give one its result")
+    _add_key(waits, nargs="?", help="the session (default: all)")
+    waits.add_argument("--complete", nargs=2, metavar=("ID", "JSON"), help="end this wait with this result")
+    waits.add_argument("--error", action="store_true", help="the result is a failure")
 
     jobs = add("jobs", "changes:jobs", "list background jobs, read one's output, or end one")
     _add_key(jobs, nargs="?", help="the session, with its ended jobs (default: the running jobs of all)")

@@ -1,9 +1,11 @@
 """`send`, `reset`, and the answers to approvals and jobs."""
 
+import json
 import os
 import shlex
 import sys
 from argparse import Namespace
+from typing import Any
 
 import trio
 from attrs import asdict
@@ -16,6 +18,7 @@ from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.text import visible
 from turnkeep.actors.kernel.nurseries import background
 from turnkeep.actors.session.slash_commands import brings_a_message, parse
+from turnkeep.actors.session.status import WaitInfo
 from turnkeep.assembly import open_for_reading
 from turnkeep.channels.terminal.escapes import harmless
 from turnkeep.cli import lists
@@ -55,8 +58,8 @@ async def send(config: Config, arguments: Namespace) -> int:
 async def reset(config: Config, arguments: Namespace) -> None:
     key = await _existing_key(config, arguments)
     async with open_backend(config, needs_model=False) as backend:
-        if arguments.delete:
-            await backend.writer(key).delete()
+        if arguments.delete or arguments.purge:
+            await backend.writer(key).delete(purge=arguments.purge)
             show_result(arguments.json, {"deleted": True}, f"Deleted {key}.")
         else:
             generation = await backend.writer(key).reset()
@@ -71,12 +74,36 @@ async def approvals(config: Config, arguments: Namespace) -> int:
         "allow-always": arguments.allow_always,
         "deny": arguments.deny,
     }
+    if arguments.edited is not None and arguments.allow is None and arguments.allow_always is None:
+        raise UsageError("--arguments goes with --allow or --allow-always.")
+    if arguments.reason and set(answers.values()) == {None}:
+        raise UsageError("--reason goes with --allow, --allow-always or --deny.")
+
     for decision, typed in answers.items():
         if typed is not None:
             return await _decide(config, arguments, typed, decision)
 
     await lists.approvals(config, arguments)
     return 0
+
+
+async def waits(config: Config, arguments: Namespace) -> int:
+    if arguments.complete is None:
+        await lists.waits(config, arguments)
+        return 0
+    if arguments.key is None:
+        raise UsageError("Name the wait's session too, as in: turnkeep waits KEY --complete ID JSON")
+
+    id, result = arguments.complete[0], _read_json(arguments.complete[1], "The result")
+    key = await _existing_key(config, arguments)
+    async with open_backend(config, needs_model=True) as backend:
+        waiting_turn = await _running_turn(backend.session(key))
+        await backend.writer(key).complete(id, result, error=arguments.error)
+        if backend.embedded and waiting_turn:
+            return await _report_turn(backend, key, waiting_turn, arguments.json)
+
+        show_result(arguments.json, {"completed": id}, f"Completed {id}.")
+        return 0
 
 
 async def jobs(config: Config, arguments: Namespace) -> None:
@@ -105,6 +132,13 @@ def how_to_answer(key: str, approval: Approval) -> str:
     )
 
 
+def _how_to_complete(key: str, wait: WaitInfo) -> str:
+    return (
+        f"The turn waits in {visible(wait.name)} with {visible(wait.arguments)}\n"
+        f"To answer, run: turnkeep waits {shlex.quote(key)} --complete {wait.id} JSON"
+    )
+
+
 def warn_of_unused_flags(arguments: Namespace) -> None:
     if "model" in arguments or "base_url" in arguments:
         tell("A gateway is running on this store, so its model answers: --model and --base-url do not apply.")
@@ -113,6 +147,10 @@ def warn_of_unused_flags(arguments: Namespace) -> None:
 
 
 async def _decide(config: Config, arguments: Namespace, typed: str, decision: Decision) -> int:
+    edited = None if arguments.edited is None else _read_json(arguments.edited, "--arguments")
+    if arguments.edited is not None and not isinstance(edited, dict):
+        raise UsageError("--arguments must be a JSON object.")
+
     async with open_for_reading(config) as runtime:
         matches = [each for each in await lists.pending(runtime, arguments.key) if each.id == typed]
     if not matches:
@@ -121,7 +159,9 @@ async def _decide(config: Config, arguments: Namespace, typed: str, decision: De
     key = matches[0].session_key
     async with open_backend(config, needs_model=True) as backend:
         waiting_turn = await _running_turn(backend.session(key))
-        await backend.writer(key).resolve(typed, decision, by=APPROVER)
+        await backend.writer(key).resolve(
+            typed, decision, arguments=edited, reason=arguments.reason, by=APPROVER
+        )
 
         done = f"{'Denied' if decision == 'deny' else 'Allowed'} {matches[0].tool}."
         if not (backend.embedded and waiting_turn):
@@ -144,6 +184,8 @@ async def _report_turn(backend: Backend, key: str, turn_id: str, as_json: bool) 
         result: dict[str, object] = {"status": ending.status, "text": ending.text}
         if ending.full_text != ending.text:
             result["full_text"] = ending.full_text
+    elif isinstance(ending, WaitInfo):
+        result = {"status": "waiting", "wait": asdict(ending)}
     else:
         result = {"status": "waiting_for_approval", "approvals": [asdict(each) for each in ending]}
 
@@ -168,9 +210,11 @@ def _show_outcome(outcome: Outcome) -> None:
     tell(outcome.text)
 
 
-async def _wait_for_turn(backend: Backend, session: Session, turn_id: str) -> Outcome | tuple[Approval, ...]:
-    """Beside a gateway, an approval can be answered while this waits. Without one, it cannot."""
-    told: set[Approval] = set()
+async def _wait_for_turn(
+    backend: Backend, session: Session, turn_id: str
+) -> Outcome | WaitInfo | tuple[Approval, ...]:
+    """Beside a gateway, an approval or a wait can be answered while this waits. Without one, it cannot."""
+    told: set[Approval | WaitInfo] = set()
     async with background() as nursery:
         if not backend.embedded:
             nursery.start_soon(fail_when_gateway_stops, backend.config)
@@ -186,6 +230,13 @@ async def _wait_for_turn(backend: Backend, session: Session, turn_id: str) -> Ou
                     tell(how_to_answer(session.key, approval))
             if backend.embedded and any(each.session_key == session.key for each in status.approvals):
                 return status.approvals
+
+            for wait in status.waits:
+                if not wait.background and wait not in told:
+                    told.add(wait)
+                    tell(_how_to_complete(session.key, wait))
+                    if backend.embedded:
+                        return wait
 
             with trio.move_on_after(POLL_SECONDS):
                 return await session.turn(turn_id).wait()
@@ -212,6 +263,13 @@ async def _print_output(config: Config, key: str, job_id: str, as_json: bool) ->
         show_json({"output": text})
     else:
         print(harmless(text), end="")
+
+
+def _read_json(text: str, what: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{what} is not JSON ({error}). A text needs its double quotes.") from None
 
 
 def _read_input() -> str:

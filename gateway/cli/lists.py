@@ -93,6 +93,22 @@ async def approvals(config: Config, arguments: Namespace) -> None:
     show_table(("SESSION", "ID", "TOOL", "EXPIRES IN", "ARGUMENTS"), rows, empty="No approval is pending.")
 
 
+async def waits(config: Config, arguments: Namespace) -> None:
+    async with open_for_reading(config) as runtime:
+        statuses = await _chosen(runtime, arguments.key, Topic.WAITS)
+        found = [(each.key, wait) for each in statuses for wait in each.waits]
+
+    if arguments.json:
+        show_json([{"session_key": key, **asdict(wait)} for key, wait in found])
+        return
+
+    rows = [
+        (key, wait.id, wait.name, duration(wait.expires - time.time()), one_line(wait.arguments, 80))
+        for key, wait in found
+    ]
+    show_table(("SESSION", "ID", "NAME", "EXPIRES IN", "ARGUMENTS"), rows, empty="No call is waiting.")
+
+
 async def pending(runtime: Runtime, key: str | None) -> list[Approval]:
     """Each once, though a subagent's approval is listed in its parent too."""
     statuses = await _chosen(runtime, key, Topic.APPROVALS)

@@ -44,12 +44,21 @@ class RemoteSession:
     async def reset(self) -> int:
         return (await self._change(methods.SessionsReset(key=self._key))).generation
 
-    async def delete(self) -> None:
-        await self._change(methods.SessionsDelete(key=self._key))
+    async def delete(self, *, purge: bool) -> None:
+        await self._change(methods.SessionsDelete(key=self._key, purge=purge))
 
-    async def resolve(self, approval_id: str, decision: Decision, *, by: str) -> None:
+    async def complete(self, call_id: str, result: object, *, error: bool) -> None:
+        await self._change(methods.WaitsComplete(key=self._key, id=call_id, value=result, error=error))
+
+    async def resolve(
+        self, approval_id: str, decision: Decision, *, arguments: dict[str, Any] | None, reason: str, by: str
+    ) -> None:
         """`by` is not sent, since the gateway records the name of the token."""
-        await self._change(methods.ApprovalsResolve(key=self._key, id=approval_id, decision=decision))
+        await self._change(
+            methods.ApprovalsResolve(
+                key=self._key, id=approval_id, decision=decision, arguments=arguments, reason=reason
+            )
+        )
 
     async def kill_job(self, job_id: str) -> None:
         await self._change(methods.JobsKill(key=self._key, id=job_id))

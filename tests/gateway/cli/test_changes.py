@@ -152,3 +152,31 @@ def test_text_beside_a_call_is_printed_once(either, fake):
     assert (failed.returncode, failed.stdout, "Rain." in failed.stderr) == (1, "Rain.\n", False)
     result = either.json("send", "k", "hi")
     assert (result["text"], result["full_text"]) == ("Saved.", "Rain.\n\nSaved.")
+
+
+def test_an_approval_takes_other_arguments_or_a_reason(stopped, fake):
+    for answer, result in (
+        (["--arguments", '{"command": "echo edited"}', "--allow"], "edited"),
+        (["--reason", "too risky", "--deny"], "too risky"),
+    ):
+        fake.script(Say(calls=[Call("exec", {"command": "echo ran"})]), Say("Done."))
+        stopped.call("send", "k", "work")
+        [approval] = stopped.json("approvals")
+
+        assert stopped.call("approvals", *answer, approval["id"]).stdout == "Done.\n"
+        assert fake.requests[-1].results[-1].strip().endswith(result)
+
+
+def test_a_wait_is_listed_and_completed_and_its_session_purged(tmp_path, fake):
+    gateway = Gateway(tmp_path, f'{fake.config}\n[tools]\nbuiltin = ["ask_user"]')
+    fake.script(Say(calls=[Call("ask_user", {"question": "Which?"})]), Say("Done."))
+    asked = gateway.call("send", "k", "work")
+    [wait] = gateway.json("waits")
+    assert (asked.returncode, f"turnkeep waits k --complete {wait['id']}" in asked.stderr) == (1, True)
+    assert "is not JSON" in gateway.call("waits", "k", "--complete", wait["id"], "blue").stderr
+
+    with gateway:
+        gateway.json("waits", "k", "--complete", wait["id"], '"blue"')
+        wait_until(lambda: fake.requests[-1].results == ["blue"])
+        gateway.json("reset", "k", "--purge")
+    assert "There is no session" in gateway.call("waits", "k").stderr
