@@ -2,7 +2,7 @@
 
 from typing import Literal, get_args
 
-from attrs import frozen
+from attrs import field, frozen
 
 from turnkeep.actors.contracts.messages import Status
 from turnkeep.channels.control.protocol import records
@@ -34,6 +34,18 @@ class Chat:
     status: Status | None = None
     error_message: str | None = None
     """The notice's text."""
+    seq: int = field(default=0, eq=False)
+    """Counts the subscription's `chat` events from 1, and starts again after each reply or notice."""
+
+
+@frozen(kw_only=True)
+class SessionMessage:
+    """A message that is not hidden. Only `sessions.messages.subscribe` leads to these."""
+
+    event = "session.message"
+    key: str
+    message: records.Message
+    message_seq: int
 
 
 @frozen(kw_only=True)
@@ -95,6 +107,16 @@ class Shutdown:
     reason: str
 
 
-Event = Challenge | Chat | SessionEntry | ToolOutput | SessionsChanged | ImportProgress | Tick | Shutdown
+Event = (
+    Challenge
+    | Chat
+    | SessionMessage
+    | SessionEntry
+    | ToolOutput
+    | SessionsChanged
+    | ImportProgress
+    | Tick
+    | Shutdown
+)
 
 EVENTS: dict[str, type[Event]] = {event_class.event: event_class for event_class in get_args(Event)}

@@ -25,7 +25,8 @@ class Method(Generic[Result]):
     @classmethod
     def __attrs_init_subclass__(cls) -> None:
         if "method" in vars(cls):
-            cls.result = get_args(vars(cls)["__orig_bases__"][0])[0]
+            for base in vars(cls).get("__orig_bases__", ()):
+                [cls.result] = get_args(base)
             METHODS[cls.method] = cls
 
 
@@ -471,3 +472,54 @@ class OverviewTraffic(Method[results.Traffic]):
 
     method = "overview.traffic"
     period: Literal["hour", "day"] = "hour"
+
+
+@frozen(kw_only=True)
+class Status(Method[results.GatewayStatus]):
+    """The gateway's health, version and age."""
+
+    method = "status"
+
+
+@frozen(kw_only=True)
+class SessionsSend(ChatSend):
+    """Another name for `chat.send`."""
+
+    method = "sessions.send"
+
+
+@frozen(kw_only=True)
+class MessagesSubscribe(Method[results.MessagesSubscribed]):
+    """Subscribe to a session from now, with `session.message` events besides."""
+
+    method = "sessions.messages.subscribe"
+    key: str
+
+
+@frozen(kw_only=True)
+class MessagesUnsubscribe(Method[results.MessagesSubscribed]):
+    """End the subscription to a session."""
+
+    method = "sessions.messages.unsubscribe"
+    key: str
+
+
+@frozen(kw_only=True)
+class AgentSend(Change[results.AgentRun]):
+    """As `chat.send`. On a WebSocket, a second response with the same `id` follows when the turn settles."""
+
+    method = "agent"
+    key: str = "agent:main:main"
+    message: str = ""
+    attachments: list[records.Attachment] = Factory(list)
+
+
+@frozen(kw_only=True)
+class AgentWait(Method[results.AgentRun]):
+    """As `turns.wait`, for a limited time."""
+
+    method = "agent.wait"
+    turn_id: str
+    key: str | None = None
+    """Not needed for the latest 10,000 messages that were sent through this gateway since it started."""
+    timeout_ms: int = 30_000

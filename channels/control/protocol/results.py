@@ -27,6 +27,25 @@ class Rights:
     read_only: bool
     prefix: str
     privileged: bool = True
+    role: Literal["operator"] = "operator"
+    scopes: list[str] = Factory(list)
+    """The same rights, under OpenClaw's names."""
+
+
+@frozen(kw_only=True)
+class Server:
+    version: str
+    conn_id: str
+
+
+@frozen(kw_only=True)
+class Snapshot:
+    """OpenClaw's clients require it. Only `uptimeMs` says anything."""
+
+    presence: list[Any]
+    health: dict[str, Any]
+    state_version: dict[str, int]
+    uptime_ms: int
 
 
 @frozen(kw_only=True)
@@ -36,6 +55,8 @@ class Hello:
     features: Features
     policy: Policy
     auth: Rights
+    server: Server | None = None
+    snapshot: Snapshot | None = None
 
 
 @frozen(kw_only=True)
@@ -239,3 +260,40 @@ class Traffic:
     total: records.Figures
     is_partial: bool
     """Some sessions have not been read yet. Each request reads more."""
+
+
+@frozen(kw_only=True)
+class GatewayStatus:
+    ok: bool
+    version: str
+    uptime_ms: int
+
+
+@frozen(kw_only=True)
+class MessagesSubscribed:
+    key: str
+    subscribed: bool
+
+
+@frozen(kw_only=True)
+class Payload:
+    text: str
+
+
+@frozen(kw_only=True)
+class Payloads:
+    payloads: list[Payload]
+
+
+@frozen(kw_only=True)
+class AgentRun:
+    key: str
+    turn_id: str
+    status: Literal["accepted", "ok", "error", "timeout"]
+    """After `timeout`, the turn goes on."""
+    ended_at: int | None = None
+    """Unix milliseconds."""
+    result: Payloads | None = None
+    """The reply."""
+    error: str = ""
+    """The notice."""

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.session.subagents import CHILD
 from turnkeep.channels.control.protocol.methods import (
+    AgentSend,
     Change,
     ChatAbort,
     ChatSend,
@@ -21,7 +22,7 @@ from turnkeep.channels.control.settings import ControlSettings, Token
 
 FORK = ":fork:"
 
-OPEN_TO_END_USERS = (ChatSend, ChatAbort, JobsKill)
+OPEN_TO_END_USERS = (ChatSend, AgentSend, ChatAbort, JobsKill)
 """The changes that a sender without privilege can make in a chat too."""
 
 # What the gateway adds to a key to name a subagent, or a fork that was given no target.

@@ -19,6 +19,7 @@ from turnkeep.channels.control.protocol.methods import METHODS, PROTOCOL, Connec
 from turnkeep.channels.control.protocol.wire import from_json
 from turnkeep.channels.control.server import access
 from turnkeep.channels.control.server.dispatch import Dispatcher, method_of, params_of
+from turnkeep.channels.control.server.handlers import openclaw
 from turnkeep.channels.control.server.outlet import Outlet
 from turnkeep.channels.control.server.peer import Peer, Shared
 from turnkeep.channels.control.server.subscriptions import Subscriptions
@@ -124,7 +125,14 @@ class ServerConnection:
                 max_buffered_bytes=self._limits.unread_bytes,
                 tick_interval_ms=math.ceil(self._limits.ping_seconds * 1000),
             ),
-            auth=results.Rights(read_only=token.read_only, prefix=token.prefix, privileged=token.privileged),
+            auth=results.Rights(
+                read_only=token.read_only,
+                prefix=token.prefix,
+                privileged=token.privileged,
+                scopes=openclaw.scopes(token),
+            ),
+            server=results.Server(version=openclaw.version(), conn_id=os.urandom(8).hex()),
+            snapshot=openclaw.snapshot(self._shared.started),
         )
 
     async def _read(self, dispatcher: Dispatcher) -> None:

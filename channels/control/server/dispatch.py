@@ -7,12 +7,12 @@ import trio
 
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.kernel.logs import describe, log_fault
-from turnkeep.channels.control.protocol import frames, methods
+from turnkeep.channels.control.protocol import frames, methods, results
 from turnkeep.channels.control.protocol.frames import Failure, RequestId
 from turnkeep.channels.control.protocol.methods import METHODS, Connect, Method
-from turnkeep.channels.control.protocol.wire import Json, from_json
+from turnkeep.channels.control.protocol.wire import LARGEST_INTEGER, Json, from_json
 from turnkeep.channels.control.server import access
-from turnkeep.channels.control.server.handlers import chat, history, overview, sessions, work
+from turnkeep.channels.control.server.handlers import chat, history, openclaw, overview, sessions, work
 from turnkeep.channels.control.server.outlet import Outlet
 from turnkeep.channels.control.server.peer import Peer
 from turnkeep.channels.request_order import RequestOrder
@@ -30,6 +30,12 @@ Pace = Literal["ordered", "read", "slow"]
 HANDLERS: dict[type[methods.Method[Any]], tuple[Handler, Pace]] = {
     methods.Health: (sessions.health, "slow"),
     methods.ChatSend: (chat.send, "ordered"),
+    methods.SessionsSend: (chat.send, "ordered"),
+    methods.Status: (openclaw.status, "slow"),
+    methods.AgentSend: (openclaw.send, "ordered"),
+    methods.AgentWait: (openclaw.wait, "slow"),
+    methods.MessagesSubscribe: (openclaw.subscribe, "ordered"),
+    methods.MessagesUnsubscribe: (openclaw.unsubscribe, "ordered"),
     methods.ChatAbort: (chat.abort, "ordered"),
     methods.ChatHistory: (history.history, "read"),
     methods.ChatInject: (chat.inject, "ordered"),
@@ -148,26 +154,40 @@ class Dispatcher:
             try:
                 if ahead is not None:
                     await ahead.wait()
-                await self._answer(id, request)
+                result = await self._answer(id, request)
             finally:
                 self._open_requests -= 1
                 self._open_bytes -= size
                 if place is not None:
                     self._order.leave(key, place)
 
+            if isinstance(result, results.AgentRun) and result.status == "accepted":
+                await self._answer_again(id, result)
+
         self._nursery.start_soon(serve)
 
-    async def _answer(self, id: RequestId, request: Method[Any]) -> None:
+    async def _answer(self, id: RequestId, request: Method[Any]) -> object:
         outlet = self._outlet
         if HANDLERS[type(request)][1] != "read":
-            outlet.respond(id, await carry_out(self._peer, request))
-            return
+            outlet.respond(id, result := await carry_out(self._peer, request))
+            return result
 
         async with self._reads:
             await outlet.room()
             result = await carry_out(self._peer, request)
             await outlet.room()
             outlet.respond(id, result)
+        return result
+
+    async def _answer_again(self, id: RequestId, run: results.AgentRun) -> None:
+        """`agent` stays an open request until its turn has settled."""
+        self._open_requests += 1
+        try:
+            await self._answer(
+                id, methods.AgentWait(key=run.key, turn_id=run.turn_id, timeout_ms=LARGEST_INTEGER)
+            )
+        finally:
+            self._open_requests -= 1
 
 
 async def carry_out(peer: Peer, request: Method[Any]) -> object:

@@ -1,5 +1,6 @@
 """A client that has shown its token, as the handlers see it."""
 
+import time
 from collections.abc import AsyncGenerator, AsyncIterator
 
 import trio
@@ -33,6 +34,9 @@ class Shared:
     stopping: trio.Event = Factory(trio.Event)
     resolved: dict[str, str] = Factory(dict)
     """The sessions of the latest approvals that were resolved without a key."""
+    sent: dict[tuple[str, str], str] = Factory(dict)
+    """The sessions of the latest messages, by a token's prefix and a turn's id."""
+    started: float = Factory(time.monotonic)
     traffic: dict[str, Traffic] = Factory(dict)
     """By the prefix of a token."""
 
@@ -57,6 +61,8 @@ class Peer:
         self.core = shared.core
         self.limits = shared.settings.limits
         self.readiness = shared.readiness
+        self.sent = shared.sent
+        self.started = shared.started
         self.resolved = shared.resolved
         self.traffic = shared.traffic
         self._runtime = shared.runtime

@@ -35,6 +35,9 @@ class Subscription:
     """Those that this connection sent, and has not seen settle."""
     endings_resent: set[str] = Factory(set)
     """Those that had settled before `start`, and whose ends were sent because they were sent again."""
+    wants_messages: bool = False
+    chat_events: int = 0
+    """Since the last reply or notice."""
     scope: trio.CancelScope = Factory(trio.CancelScope)
 
 
@@ -131,7 +134,12 @@ class Subscriptions:
         emit = self._outlet.emit
         match event:
             case Delta(turn, _, text, replace):
-                emit(events.Chat(key=key, turn_id=turn, state="delta", delta_text=text, replace=replace))
+                seq = subscription.chat_events = subscription.chat_events + 1
+                emit(
+                    events.Chat(
+                        key=key, turn_id=turn, state="delta", delta_text=text, replace=replace, seq=seq
+                    )
+                )
             case ToolOutput(turn, id, text):
                 emit(events.ToolOutput(key=key, turn_id=turn, id=id, text=text))
             case Entry():
@@ -142,7 +150,11 @@ class Subscriptions:
                 if isinstance(entry, records.Message):
                     subscription.turns.difference_update(entry.settles)
                     for turn in entry.settles:
-                        emit(views.ending(key, turn, entry))
+                        emit(views.ending(key, turn, entry, subscription.chat_events + 1))
+                    if entry.settles and entry.run:
+                        subscription.chat_events = 0
+                    if subscription.wants_messages and not entry.hidden:
+                        emit(events.SessionMessage(key=key, message=entry, message_seq=entry.seq))
 
     async def _send_list_changes(self, reaches: Callable[[str], bool], scope: trio.CancelScope) -> None:
         changed: dict[str, None] = {}

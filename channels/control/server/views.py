@@ -116,7 +116,7 @@ def _details(source: Entry) -> dict[str, Any]:
     return {}
 
 
-def ending(key: str, turn_id: str, settling: records.Message) -> events.Chat:
+def ending(key: str, turn_id: str, settling: records.Message, seq: int = 1) -> events.Chat:
     status = settling.status
     if settling.earlier and not settling.content:
         settling = evolve(
@@ -128,6 +128,7 @@ def ending(key: str, turn_id: str, settling: records.Message) -> events.Chat:
         state="final" if status == "answered" else "aborted" if status == "aborted" else "error",
         message=settling,
         status=status,
+        seq=seq,
         error_message=None if status == "answered" else settling.text,
     )
 

@@ -20,7 +20,15 @@ UPGRADE = {
     "Sec_WebSocket_Key": "dGhlIHNhbXBsZSBub25jZQ==",
     "Sec_WebSocket_Version": "13",
 }
-KEYLESS = {"connect", "health", "sessions.list", "sessions.find", "overview.attention", "overview.traffic"}
+KEYLESS = {
+    "connect",
+    "health",
+    "status",
+    "sessions.list",
+    "sessions.find",
+    "overview.attention",
+    "overview.traffic",
+}
 ANY_PARAMS = {
     "message": "x",
     "turnId": "t",

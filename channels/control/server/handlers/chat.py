@@ -17,6 +17,7 @@ from turnkeep.channels.control.server.timeline import read_timeline
 from turnkeep.storage.contract import Topic
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+SENT_REMEMBERED = 10_000
 CHECKED_AT_ONCE = 256 * 1024
 
 
@@ -36,6 +37,10 @@ async def send(peer: Peer, request: methods.ChatSend) -> results.Sent:
         privileged=request.privileged and peer.text_is_privileged,
         metadata=access.metadata_for(peer.token, request.metadata),
     )
+    peer.sent[peer.token.prefix, turn.id] = session.key
+    if len(peer.sent) > SENT_REMEMBERED:
+        del peer.sent[next(iter(peer.sent))]
+
     if subscription:
         await _ensure_ending(peer, turn, subscription)
     return results.Sent(key=session.key, turn_id=turn.id, duplicate=turn.duplicate)
