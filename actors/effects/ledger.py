@@ -2,6 +2,8 @@
 
 import json
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import trio
 
@@ -17,6 +19,7 @@ from turnkeep.actors.session.own_loop import (
     StepAsked,
     StepEnded,
     can_park,
+    count_waiting,
     find_step,
 )
 from turnkeep.actors.session.tool_calls import Call, Ending, StepResult, step_mark
@@ -49,7 +52,10 @@ class Ledger:
         self._unmet: dict[str, str] = {}
         """The names of the side effects of earlier lives that this one has not come to."""
         self._replayed = trio.Event()
+        self._asking = 0
+        """How many branches of the function are asking for a step."""
         self._blocked = 0
+        """How many of those can only wait."""
         self._moves = 0
 
     @property
@@ -68,6 +74,10 @@ class Ledger:
 
     async def begin(self, call: Call, tool: Tool | None) -> StepResult | Call:
         """The step's result if it has one, or else the call once it may run."""
+        with self._counted_as_asking():
+            return await self._begin(call, tool)
+
+    async def _begin(self, call: Call, tool: Tool | None) -> StepResult | Call:
         if result := self._meet(call.id):
             await trio.lowlevel.checkpoint()
             return result
@@ -93,11 +103,11 @@ class Ledger:
                 await self._wait_for_change()
 
     async def end(self, call: Call, ending: Ending, data: str, text: str) -> StepResult:
-        self._known.add(call.id)
-        self._characters += len(data)
         await self.scope.actor.report_and_wait(StepEnded(self.loop.ticket, call.id, ending, data, text))
-        self._moves += 1
-        return StepResult(call.id, call.tool, ending, data)
+        result = StepResult(call.id, call.tool, ending, data)
+        self._learn(result)
+        self._meet(call.id)
+        return result
 
     def abandon(self, id: str) -> None:
         self.scope.actor.report(StepAbandoned(self.loop.ticket, id))
@@ -106,9 +116,10 @@ class Ledger:
         """Returns the numbers of the messages that joined the run."""
         result = self._meet(report.id)
         if result is None:
-            await self._admit(is_safe=True)
-            await self.scope.actor.report_and_wait(report)
-            await self._catch_up()
+            with self._counted_as_asking():
+                await self._admit(is_safe=True)
+                await self.scope.actor.report_and_wait(report)
+                await self._catch_up()
             result = self._meet(report.id)
 
         await trio.lowlevel.checkpoint()
@@ -121,8 +132,24 @@ class Ledger:
             moves = self._moves
             with trio.move_on_after(PARK_SECONDS if can_park(self.scope.state) else math.inf) as quiet:
                 await self.scope.changed.park()
-            if quiet.cancelled_caught and self._blocked and moves == self._moves:
-                await self.scope.actor.report_and_wait(LoopParks(self.loop.ticket))
+            if quiet.cancelled_caught and 0 < self._blocked == self._asking and moves == self._moves:
+                waiting = 0 if self.scope.state.paused else count_waiting(self.scope.state)
+                await self.scope.actor.report_and_wait(LoopParks(self.loop.ticket, waiting))
+
+    @contextmanager
+    def _counted_as_asking(self) -> Iterator[None]:
+        self._asking += 1
+        try:
+            yield
+        finally:
+            self._asking -= 1
+
+    def _learn(self, result: StepResult) -> None:
+        """Only of a committed result, because `_catch_up` compares their number with the state's."""
+        if result.id not in self._known:
+            self._known.add(result.id)
+            self._results[result.id] = result
+            self._characters += len(result.data)
 
     def _meet(self, id: str) -> StepResult | None:
         result = self._results.pop(id, None)
@@ -176,8 +203,5 @@ class Ledger:
                 await self._admit(is_safe=True)
 
             self._loaded = max(self._loaded, numbers.stop)
-            for result in [StepResult(*fields) for fields in marks]:
-                if result.id not in self._known:
-                    self._known.add(result.id)
-                    self._results[result.id] = result
-                    self._characters += len(result.data)
+            for fields in marks:
+                self._learn(StepResult(*fields))

@@ -176,10 +176,11 @@ class Run:
         if _IN_STEP.get():
             return await self._host.call(evolve(call, repeatable=True), partial(function, *args))
 
+        asked = self._scrubbed(call)
         with self._abandoned_if_cancelled(call):
-            begun = await self._host.in_runtime(lambda: self._ledger.begin(self._scrubbed(call), tool))
+            begun = await self._host.in_runtime(lambda: self._ledger.begin(asked, tool))
             if isinstance(begun, Call):
-                body = _edited(function, args, begun) if begun.is_edited else partial(function, *args)
+                body = _edited(function, args, asked, begun) if begun.is_edited else partial(function, *args)
                 begun = await self._carry_out(begun, body)
         return value_of(begun, function)
 
@@ -296,12 +297,18 @@ def _arguments(function: Callable[..., Any], args: tuple[Any, ...]) -> dict[str,
     return shown
 
 
-def _edited(function: Callable[..., Any], args: tuple[Any, ...], call: Call) -> Callable[[], Any]:
-    edited, bound = json.loads(call.arguments), _bound(function, args)
-    if bound is None or (len(args) == 1 and isinstance(args[0], dict)):
-        return partial(function, edited)
+def _edited(
+    function: Callable[..., Any], args: tuple[Any, ...], asked: Call, allowed: Call
+) -> Callable[[], Any]:
+    """What the approver has left alone stays the object that it was, and so does a secret."""
+    shown, edited = json.loads(asked.arguments), json.loads(allowed.arguments)
+    changes = {name: value for name, value in edited.items() if name not in shown or shown[name] != value}
+    if len(args) == 1 and isinstance(args[0], dict):
+        return partial(function, {name: args[0].get(name, value) for name, value in edited.items()} | changes)
 
-    # What the approver has left alone stays the object that it was.
-    shown = _arguments(function, args)
-    changes = {name: value for name, value in edited.items() if shown.get(name) != value}
-    return partial(function, **{**bound.arguments, **changes})
+    bound = _bound(function, args)
+    if bound is None:
+        return partial(function, *changes.get("arguments", args))
+
+    bound.arguments.update({name: changes.pop(name) for name in bound.arguments if name in changes})
+    return partial(function, *bound.args, **changes)

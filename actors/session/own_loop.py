@@ -71,6 +71,8 @@ class LoopParks:
     """The function does nothing but wait, so its task can go."""
 
     ticket: int
+    waiting: int
+    """How many calls it knows to be waiting. One may have been answered since. 0 if it waits out a pause."""
 
 
 @frozen
@@ -83,7 +85,7 @@ class LoopEnded:
 
 
 def move(draft: Draft[UsageState], loop: OwnLoop) -> None:
-    is_parked = loop.parked_with and _count_waiting(draft.state) >= loop.parked_with
+    is_parked = loop.parked_with and count_waiting(draft.state) >= loop.parked_with
     if not (loop.ticket or is_parked or compaction.holds_up_runs(draft)):
         runs.set_loop(draft, evolve(loop, ticket=draft.new_ticket(), since=draft.now, parked_with=0))
 
@@ -149,7 +151,7 @@ def records(draft: Draft[UsageState], report: LoopRecords) -> None:
 def parks(draft: Draft[UsageState], report: LoopParks) -> None:
     state = draft.state
     if (loop := _loop(state, report.ticket)) and can_park(state):
-        runs.set_loop(draft, evolve(loop, ticket=0, parked_with=0 if state.paused else _count_waiting(state)))
+        runs.set_loop(draft, evolve(loop, ticket=0, parked_with=report.waiting))
 
 
 def ended(draft: Draft[UsageState], report: LoopEnded) -> None:
@@ -196,10 +198,10 @@ def find_step(state: RunsState, id: str) -> Call | None:
 
 
 def can_park(state: RunsState) -> bool:
-    return not any(call.ticket for call in state.calls) and (state.paused or _count_waiting(state) > 0)
+    return not any(call.ticket for call in state.calls) and (state.paused or count_waiting(state) > 0)
 
 
-def _count_waiting(state: RunsState) -> int:
+def count_waiting(state: RunsState) -> int:
     return sum(1 for call in state.calls if call.waiting)
 
 

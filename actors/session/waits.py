@@ -8,6 +8,7 @@ import json
 from attrs import define, evolve, frozen
 
 from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.entries import Opened
 from turnkeep.actors.contracts.messages import Message
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.text import preview
@@ -45,7 +46,7 @@ class WaitsState(JobsState):
     early: tuple[Complete, ...] = ()
     """Answers that came before their waits."""
     answered: tuple[str, ...] = ()
-    """The names of the present run's latest waits that have had theirs."""
+    """The names of the present run's latest waits that have had theirs, or have expired."""
 
 
 @frozen
@@ -149,7 +150,7 @@ def _answer(draft: Draft[WaitsState], answer: Complete) -> bool:
         is_meant = call.id == answer.id or (call.is_step and call.tool == answer.id)
         if is_meant and call.waiting and call.waiting.kind in ("result", "user"):
             _finish(draft, call, answer)
-            state.answered = (*state.answered, answer.id)[-limits.EARLY_ANSWERS :]
+            _refuse_later_answers(state, answer.id)
             return True
 
     for job in state.jobs:
@@ -157,6 +158,10 @@ def _answer(draft: Draft[WaitsState], answer: Complete) -> bool:
             jobs.end(draft, job, "failed" if answer.error else "finished", f"Its result:\n{answer.text}")
             return True
     return False
+
+
+def _refuse_later_answers(state: WaitsState, name: str) -> None:
+    state.answered = (*state.answered, name)[-limits.EARLY_ANSWERS :]
 
 
 def _finish(draft: Draft[WaitsState], call: Call, answer: Complete) -> None:
@@ -183,6 +188,7 @@ def expire(draft: Draft[WaitsState]) -> None:
             tool_calls.finish(draft, call, "The time has come.", "returned", "null")
         else:
             tool_calls.finish(draft, call, EXPIRED, "expired")
+            _refuse_later_answers(draft.state, call.tool if call.is_step else call.id)
 
     for job in draft.state.jobs:
         if job.deadline <= draft.now and job.kind == "wait":
@@ -201,11 +207,19 @@ def interrupt(draft: Draft[WaitsState], interruption: Interruption) -> None:
 
 
 def forget_unclaimed(draft: Draft[WaitsState]) -> None:
+    """The next run may wait under the same names, and must not get this one's answers."""
     state = draft.state
-    if state.early and not _may_have_steps(draft):
+    if not (state.early or state.answered):
+        return
+
+    has_ended = any(
+        isinstance(entry, Opened) or (isinstance(entry, Message) and entry.settles and entry.run)
+        for entry in draft.writes.entries
+    )
+    if has_ended or not _may_have_steps(draft):
         ids = {each.id for each in _work(state)}
         state.early = tuple(answer for answer in state.early if answer.id in ids)
-    if state.answered and not state.run:
+    if has_ended:
         state.answered = ()
 
 

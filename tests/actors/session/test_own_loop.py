@@ -1,5 +1,6 @@
 """A user's own loop: steps, replay, waits and limits."""
 
+import json
 from collections import Counter
 from datetime import date
 
@@ -7,7 +8,7 @@ import pytest
 import trio
 from attrs import frozen
 
-from turnkeep import Agent, Denied, HandOff, Interrupted, Message, Settings, StepFailed, Text, Usage
+from turnkeep import Agent, Denied, HandOff, Interrupted, Message, Refused, Settings, StepFailed, Text, Usage
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.contracts import limits
 from turnkeep.actors.effects.run import step_without_policy
@@ -220,3 +221,123 @@ async def test_a_policy_for_all_tools_leaves_a_model_request_alone(harness):
 
     harness.configure(agent=Agent(loop=loop, policy="deny"))
     assert (await harness.session().ask("Go")).text == "Hello."
+
+
+async def test_an_answer_that_crosses_the_parking_of_its_loop_wakes_it(harness):
+    async def loop(run):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(run.sleep, 3_600)
+            await run.wait("review")
+            nursery.cancel_scope.cancel()
+        return "Reviewed."
+
+    harness.configure(agent=Agent(loop=loop))
+    chat = harness.session()
+    turn = await chat.send("Go")
+    began, commit = harness.now, harness.store.hold()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(chat.complete, "review", "fine")
+        await harness.sleep(2)
+        commit.release()
+
+    assert (await turn.wait()).text == "Reviewed."
+    assert harness.now - began < 60
+
+
+async def test_a_loop_is_not_parked_while_a_policy_decides_on_a_step(harness):
+    async def slowly(arguments, context):
+        await trio.sleep(2)
+        return "allow"
+
+    async def loop(run):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(run.sleep, 3_600)
+            await run.step("charge", int)
+            nursery.cancel_scope.cancel()
+        return "Charged."
+
+    harness.configure(agent=Agent(loop=loop, policy={"charge": slowly}))
+    began = harness.now
+    assert (await harness.session().ask("Go")).text == "Charged."
+    assert harness.now - began < 60
+
+
+async def test_a_step_may_end_while_another_result_is_being_committed(harness):
+    async def loop(run):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(run.step, "work", trio.sleep, 2)
+            await run.step("prepare", trio.sleep, 1)
+            await trio.sleep(0.5)
+            await run.say("Working.")
+        return "Done."
+
+    harness.configure(agent=Agent(loop=loop))
+    turn = await harness.session().send("Go")
+    await harness.sleep(1.2)
+    commit = harness.store.hold()
+    await harness.sleep(1)
+    commit.release()
+
+    assert (await turn.wait()).full_text == "Working.\n\nDone."
+
+
+@pytest.mark.parametrize("ending", ["/new Second", "Second"])
+async def test_an_early_answer_does_not_outlive_its_run(harness, ending):
+    async def loop(run):
+        await run.sleep(5)
+        try:
+            return await run.wait("review", timeout=60)
+        except TimeoutError:
+            return "Not reviewed."
+
+    harness.configure(agent=Agent(loop=loop))
+    chat = harness.session()
+    await chat.send("First")
+    await chat.complete("review", "Approved.")
+
+    assert (await chat.ask(ending, queue="interrupt")).text == "Not reviewed."
+
+
+async def test_each_run_takes_an_early_answer_of_its_own(harness):
+    async def loop(run):
+        await run.sleep(5)
+        return await run.wait("review")
+
+    harness.configure(agent=Agent(loop=loop))
+    chat = harness.session()
+    for turn in [await chat.send("First"), await chat.send("Second")]:
+        await chat.complete("review", turn.id)
+        assert (await turn.wait()).text == turn.id
+
+
+async def test_an_answer_to_a_wait_that_has_expired_is_refused(harness):
+    async def loop(run):
+        with pytest.raises(TimeoutError):
+            await run.wait("review", timeout=5)
+        await run.sleep(60)
+        return "Escalated."
+
+    harness.configure(agent=Agent(loop=loop))
+    chat = harness.session()
+    await chat.send("Go")
+    await harness.sleep(10)
+
+    with pytest.raises(Refused, match="Nothing waits"):
+        await chat.complete("review", "Too late.")
+
+
+async def test_an_edit_leaves_the_other_arguments_of_a_step_as_they_were(harness):
+    def pay(amount, key, /):
+        return f"Paid {amount}, with a key of {len(key)} characters."
+
+    async def loop(run):
+        return await run.step("pay", pay, 900, "k3y-0f-the-bank-4711", ask=True)
+
+    harness.configure(agent=Agent(loop=loop))
+    harness._world.secrets.add("k3y-0f-the-bank-4711")
+    chat = harness.session()
+    turn = await chat.send("Go")
+    [approval] = (await chat.status()).approvals
+    await chat.resolve(approval.id, "allow-once", arguments=json.loads(approval.arguments) | {"amount": 5})
+
+    assert (await turn.wait()).text == "Paid 5, with a key of 20 characters."
