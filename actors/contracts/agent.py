@@ -40,6 +40,8 @@ class ResolvedAgent:
 
     choose: "Callable[[str, str | None], Awaitable[ResolvedAgent]] | None" = None
     """If set, it gives the agent from a session's key and the name that was set for it."""
+    chosen_by: str = ""
+    """The name that `choose` was given."""
     problem: str = ""
     """Why `choose` failed. This agent then only stands in, and starts no work."""
 

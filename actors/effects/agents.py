@@ -28,7 +28,7 @@ async def ask_chooser(key: str, agent: ResolvedAgent, name: str | None, secrets:
             chosen = await agent.choose(key, name)
             for value in keys_of(chosen.models):
                 secrets.add(value)
-            return chosen
+            return evolve(chosen, chosen_by=name or "")
         log.error("Session %r: %s", key, problem, extra={"session": key})
     except (Exception, SystemExit) as error:
         log_fault("The chooser failed", key, error, secrets)
@@ -39,6 +39,13 @@ async def ask_chooser(key: str, agent: ResolvedAgent, name: str | None, secrets:
     # The stand-in's rules for rotation and retention may not be this session's, and those cannot be undone.
     settings = evolve(agent.settings, reset_idle=None, reset_daily=None, retention=None)
     return evolve(agent, problem=problem, settings=settings)
+
+
+async def agent_named(scope: Scope, name: str) -> ResolvedAgent:
+    """For a hook or a call that has outlived its run: the session may have another agent by now."""
+    if scope.agent.chosen_by == name and not scope.agent.problem:
+        return scope.agent
+    return await ask_chooser(scope.key, scope.agent, name or None, scope.services.secrets)
 
 
 async def choose_agent(scope: Scope, loop: Choosing) -> AgentChosen:

@@ -17,6 +17,7 @@ from turnkeep.actors.contracts.hooks import (
 )
 from turnkeep.actors.contracts.messages import Usage
 from turnkeep.actors.contracts.text import duration
+from turnkeep.actors.effects.agents import agent_named
 from turnkeep.actors.effects.scope import Scope, event_fields
 from turnkeep.actors.kernel.logs import log_fault
 from turnkeep.actors.session.hooks import HookEnded, PendingHook
@@ -52,12 +53,13 @@ async def consult(scope: Scope, name: HookName, event: HookEvent) -> list[str]:
 
 
 async def run_pending_hook(scope: Scope, pending: PendingHook) -> HookEnded:
-    for hook in scope.agent.hooks:
+    agent = await agent_named(scope, pending.agent)
+    for hook in agent.hooks:
         if hook.name == pending.name:
             await call_hook(scope, hook, await _event_for(scope, pending))
             return HookEnded(pending.ticket)
 
-    return HookEnded(pending.ticket, "this gateway has not loaded it")
+    return HookEnded(pending.ticket, agent.problem or "this gateway has not loaded it")
 
 
 async def _event_for(scope: Scope, pending: PendingHook) -> HookEvent:

@@ -3,6 +3,7 @@
 from attrs import evolve
 
 from turnkeep.actors.contracts.tool import CommandResult, ToolError
+from turnkeep.actors.effects.agents import agent_named
 from turnkeep.actors.effects.scope import Scope, workspace_of
 from turnkeep.actors.effects.tool_calls import invoke_tool
 from turnkeep.actors.effects.tool_context import emitter, tool_context
@@ -14,8 +15,13 @@ async def run_job(scope: Scope, job: Job) -> object:
     if job.call is None:
         return await _run_command(scope, job)
 
+    agent = await agent_named(scope, job.agent)
+    if agent.problem:
+        return CommandEnded(job.ticket, "failed", f"It was not run, because {agent.problem}")
+
     call = evolve(job.call, ticket=job.ticket)
-    return await invoke_tool(scope, call, tool_context(scope, call, "", job.sender, job.metadata))
+    context = tool_context(scope, call, "", job.sender, job.metadata)
+    return await invoke_tool(evolve(scope, agent=agent), call, context)
 
 
 async def _run_command(scope: Scope, job: Job) -> CommandEnded:

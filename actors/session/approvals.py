@@ -21,7 +21,7 @@ from turnkeep.actors.session.waits import WaitsState, describe_call
 @define(slots=False, kw_only=True)
 class ApprovalsState(WaitsState):
     allowed_tools: tuple[str, ...] = ()
-    """Those that were answered with `allow-always`."""
+    """Those that were answered with `allow-always`, as `_allowance` names them."""
 
     def is_subagent(self) -> bool:
         return False
@@ -57,8 +57,22 @@ def pending(state: ApprovalsState, key: str) -> tuple[Approval, ...]:
     return (*own, *(approval for job in state.jobs for approval in job.approvals))
 
 
+def is_for_chat(draft: Draft[ApprovalsState], approval: Approval) -> bool:
+    job = _job_of(draft.state, approval)
+    return draft.agent.approver == "chat" and not (job and job.host_approves)
+
+
+def _job_of(state: ApprovalsState, approval: Approval) -> Job | None:
+    return next((job for job in state.jobs if approval in job.approvals), None)
+
+
+def _allowance(agent: str, call: Call) -> str:
+    """Another agent's tool of the same name is another tool."""
+    return dumps([agent, call.tool]) if agent else call.tool
+
+
 def require(draft: Draft[ApprovalsState], call: Call) -> None:
-    if call.tool not in draft.state.allowed_tools:
+    if _allowance(draft.agent.chosen_by, call) not in draft.state.allowed_tools:
         expires = draft.now + draft.settings.approval_timeout
         waits.begin(draft, call, Waiting("approval", expires))
         announce(draft, Approval(call.id, draft.key, call.tool, call.arguments, expires))
@@ -66,7 +80,7 @@ def require(draft: Draft[ApprovalsState], call: Call) -> None:
 
 def require_later(draft: Draft[ApprovalsState], call: Call) -> None:
     """The call becomes a job that starts once it is approved, so the conversation goes on."""
-    if call.tool in draft.state.allowed_tools:
+    if _allowance(draft.agent.chosen_by, call) in draft.state.allowed_tools:
         return
 
     try:
@@ -89,7 +103,7 @@ def announce(draft: Draft[ApprovalsState], approval: Approval) -> None:
         f"```json\n{visible(approval.arguments)}\n```\n"
         f"Answer within {duration(approval.expires - draft.now)}"
     )
-    in_chat = draft.agent.approver == "chat"
+    in_chat = is_for_chat(draft, approval)
     text += f": /approve {approval.id} or /deny {approval.id}" if in_chat else "."
     turns = draft.state.run.turns if own and draft.state.run else ()
     message = draft.say(
@@ -106,16 +120,18 @@ def announce(draft: Draft[ApprovalsState], approval: Approval) -> None:
 
     # A subagent's approval is the host's to hear of once, from the session that can answer it.
     if not draft.state.is_subagent():
-        hooks.record(draft, "approval_requested", message.seq, detail=dumps(astuple(approval)))
+        metadata = job.metadata if (job := _job_of(draft.state, approval)) else None
+        hooks.record(
+            draft, "approval_requested", message.seq, metadata=metadata, detail=dumps(astuple(approval))
+        )
 
 
 def resolve(draft: Draft[ApprovalsState], request: Resolve) -> Resolved:
-    if request.in_chat and (draft.agent.approver != "chat" or draft.agent.problem):
-        raise Refused("Approvals are not answered in this chat.", "forbidden")
-
     open_ones = [approval for approval in pending(draft.state, draft.key) if approval.expires > draft.now]
     approval = pick(open_ones, request.id, "pending approval")
 
+    if request.in_chat and not is_for_chat(draft, approval):
+        raise Refused("Approvals are not answered in this chat.", "forbidden")
     if request.arguments and request.decision != "deny":
         _check_arguments(draft, approval, request.arguments)
 
@@ -127,7 +143,7 @@ def resolve(draft: Draft[ApprovalsState], request: Resolve) -> Resolved:
             withdraw(draft, approval)
 
     for call in draft.state.calls:
-        if call.id == approval.id and (allowed := _decide(draft, call, request)):
+        if call.id == approval.id and (allowed := _decide(draft, call, request, draft.agent.chosen_by)):
             tool_calls.change(draft, call, allowed)
         elif call.id == approval.id:
             tool_calls.finish(draft, call, _denial(request), "denied")
@@ -151,7 +167,7 @@ def _check_arguments(draft: Draft[ApprovalsState], approval: Approval, arguments
         raise Refused(f"{error} The approval is still open.") from None
 
 
-def _decide(draft: Draft[ApprovalsState], call: Call, request: Resolve) -> Call | None:
+def _decide(draft: Draft[ApprovalsState], call: Call, request: Resolve, agent: str) -> Call | None:
     """Record who decided what. Returns the call as it is to run, if it is."""
     is_edited = request.decision != "deny" and request.arguments not in ("", call.arguments)
     record = (
@@ -164,8 +180,8 @@ def _decide(draft: Draft[ApprovalsState], call: Call, request: Resolve) -> Call 
 
     if request.decision == "deny":
         return None
-    if request.decision == "allow-always" and call.tool not in draft.state.allowed_tools:
-        draft.state.allowed_tools += (call.tool,)
+    if request.decision == "allow-always" and _allowance(agent, call) not in draft.state.allowed_tools:
+        draft.state.allowed_tools += (_allowance(agent, call),)
     return evolve(
         call,
         waiting=None,
@@ -176,7 +192,7 @@ def _decide(draft: Draft[ApprovalsState], call: Call, request: Resolve) -> Call 
 
 
 def _decide_later(draft: Draft[ApprovalsState], job: Job, call: Call, request: Resolve) -> None:
-    if allowed := _decide(draft, evolve(call, since=job.started), request):
+    if allowed := _decide(draft, evolve(call, since=job.started), request, job.agent):
         deadline = draft.now + draft.settings.job_timeout
         jobs.change(draft, job, evolve(job, call=allowed, approvals=(), deadline=deadline))
     else:

@@ -27,6 +27,8 @@ class PendingHook:
     metadata: str = ""
     detail: str = ""
     """JSON that the event needs, and no entry holds."""
+    agent: str = ""
+    """The name that the hook's agent was chosen by."""
 
     at_stop: ClassVar[AtStop] = "repeat"
 
@@ -76,6 +78,7 @@ def record(
                 turn,
                 metadata=draft.state.metadata if metadata is None else metadata,
                 detail=detail,
+                agent=draft.agent.chosen_by,
             ),
         )
 

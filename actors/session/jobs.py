@@ -14,7 +14,7 @@ from turnkeep.actors.kernel.behaviour import AtStop, Request
 from turnkeep.actors.session import outbox, peer_requests
 from turnkeep.actors.session.draft import Draft, pick, replaced, shifted, without
 from turnkeep.actors.session.peer_requests import PeerRequestsState
-from turnkeep.actors.session.runs import RunsState
+from turnkeep.actors.session.runs import RunsState, current_run
 from turnkeep.actors.session.subject import Done, Interruption, Subject
 from turnkeep.actors.session.tool_calls import Call, Emitted
 from turnkeep.actors.session.turns import OpenTurn, enqueue, store_waiting
@@ -54,6 +54,10 @@ class Job:
     metadata: str = ""
     sender: str = ""
     usage: Usage = NO_USAGE
+    agent: str = ""
+    """The name that the agent which started it was chosen by."""
+    host_approves: bool = False
+    """No chat message can answer its approvals, whichever agent the session has by then."""
 
     @property
     def at_stop(self) -> AtStop:
@@ -109,36 +113,44 @@ def job_mark(job_id: str) -> str:
 def adopt(
     draft: Draft[JobsState], id: str, kind: JobKind, task: str, timeout: float | None, child: str = ""
 ) -> JobChanged:
-    """Give work from the present run to the session."""
+    """Give work from the present run to the session. An approved job becomes the one that it starts."""
+    if timeout is not None and not 0 < timeout <= limits.LONGEST_WAIT:
+        raise Refused(f"The timeout is {timeout}. Give a number of seconds above 0.")
+    deadline = draft.now + (timeout or draft.settings.job_timeout)
+
+    if put_off := find(draft.state, id):
+        job = evolve(put_off, kind=kind, task=task, deadline=deadline, child=child, ticket=0, call=None)
+        change(draft, put_off, job)
+    else:
+        draft.state.jobs += (evolve(_new_job(draft, id, kind, task, deadline), child=child),)
+        draft.note("job_started", f"{kind} {id}: {preview(task)}")
+    return {"job": id, "status": "started", "note": "Its result will arrive as a message. Do not poll."}
+
+
+def _new_job(draft: Draft[JobsState], id: str, kind: JobKind, task: str, deadline: float) -> Job:
     if len(draft.state.jobs) >= limits.JOBS:
         raise Refused(
             f"This session has {len(draft.state.jobs)} jobs, which is the limit. End one first.", "busy"
         )
-    if timeout is not None and not 0 < timeout <= limits.LONGEST_WAIT:
-        raise Refused(f"The timeout is {timeout}. Give a number of seconds above 0.")
 
-    run = draft.state.run
-    if run is None:
-        raise Refused("A job cannot start another job.")
+    run = current_run(draft)
     turn = next((turn for turn in reversed(run.turns) if turn.source == "user"), run.turns[0])
-    origin = Origin(turn.id, turn.preview, run.id, draft.state.generation)
-    deadline = draft.now + (timeout or draft.settings.job_timeout)
-
-    draft.state.jobs += (
-        Job(
-            id,
-            kind,
-            task,
-            origin,
-            draft.now,
-            deadline,
-            child=child,
-            metadata=turn.metadata,
-            sender=turn.sender,
-        ),
+    return Job(
+        id,
+        kind,
+        task,
+        Origin(turn.id, turn.preview, run.id, draft.state.generation),
+        draft.now,
+        deadline,
+        metadata=turn.metadata,
+        sender=turn.sender,
+        agent=draft.agent.chosen_by,
+        host_approves=draft.agent.approver == "host",
     )
-    draft.note("job_started", f"{kind} {id}: {preview(task)}")
-    return {"job": id, "status": "started", "note": "Its result will arrive as a message. Do not poll."}
+
+
+def find(state: JobsState, id: str) -> Job | None:
+    return next((job for job in state.jobs if job.id == id), None)
 
 
 def change(draft: Draft[JobsState], old: Job, new: Job) -> None:

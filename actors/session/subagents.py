@@ -12,10 +12,9 @@ from turnkeep.actors.kernel.behaviour import Request
 from turnkeep.actors.session import aborts, approvals, jobs, peer_requests
 from turnkeep.actors.session.aborts import Abort
 from turnkeep.actors.session.approvals import ApprovalsState
-from turnkeep.actors.session.draft import Draft, replaced
+from turnkeep.actors.session.draft import Draft
 from turnkeep.actors.session.jobs import Dismiss, JobChanged
 from turnkeep.actors.session.peer_requests import PeerAnswered
-from turnkeep.actors.session.runs import current_run
 from turnkeep.actors.session.subject import Done, Subject
 from turnkeep.actors.session.turns import OpenTurn, enqueue
 
@@ -82,6 +81,7 @@ class RelayApprovals(Request[Done]):
 
     job: str
     approvals: tuple[Approval, ...]
+    host_approves: bool = False
 
 
 @frozen
@@ -111,13 +111,11 @@ def spawn(draft: Draft[SubagentsState], request: Spawn) -> JobChanged:
 
     started = jobs.adopt(draft, request.id, "subagent", preview(request.task, 2_000), request.timeout, child)
     draft.state.children += 1
-    sender = current_run(draft).turns[-1].sender
+    job = next(job for job in draft.state.jobs if job.child == child)
     peer_requests.send(
         draft,
         child,
-        Assign(
-            draft.key, request.id, request.task, depth, sender, draft.state.metadata, draft.state.agent_name
-        ),
+        Assign(draft.key, request.id, request.task, depth, job.sender, job.metadata, job.agent or None),
     )
     return started
 
@@ -140,7 +138,8 @@ def take_approvals(draft: Draft[SubagentsState], request: RelayApprovals) -> Don
         if job.id != request.job:
             continue
 
-        draft.state.jobs = replaced(draft.state.jobs, job, evolve(job, approvals=request.approvals))
+        host_approves = job.host_approves or request.host_approves
+        jobs.change(draft, job, evolve(job, approvals=request.approvals, host_approves=host_approves))
         for approval in request.approvals:
             # An answer may have crossed this list on its way to the subagent.
             if draft.mark(approval_mark(approval.id)) is None:
@@ -195,7 +194,8 @@ def _tell_parent(draft: Draft[SubagentsState], parent: Parent) -> None:
         ids = tuple(approval.id for approval in waiting)
         if ids != parent.relayed:
             draft.state.parent = evolve(parent, relayed=ids)
-            peer_requests.send(draft, parent.key, RelayApprovals(parent.job, waiting))
+            host_approves = not all(approvals.is_for_chat(draft, each) for each in waiting)
+            peer_requests.send(draft, parent.key, RelayApprovals(parent.job, waiting, host_approves))
         return
 
     answer = draft.message_at(parent.answer_seq)
