@@ -250,9 +250,11 @@ def rehosted(run: Run, host: Callable[[LoopHost], LoopHost]) -> Run:
     return run
 
 
-async def step_without_policy(run: Run, name: str, function: Callable[[], Any], *, key: str = "") -> Any:
-    """A repeatable step that is no tool, such as a model request, and so is not for a policy to decide."""
-    return await run._step(name, key, function, (), None, repeatable=True)
+async def step_without_policy(
+    run: Run, name: str, function: Callable[..., Any], *args: Any, repeatable: bool = True, key: str = ""
+) -> Any:
+    """For a step that is no tool, such as a model request, or that has been approved already."""
+    return await run._step(name, key, function, args, None, repeatable=repeatable)
 
 
 async def _never(arguments: Mapping[str, Any], context: ToolContext) -> None:

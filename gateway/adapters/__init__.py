@@ -6,8 +6,12 @@ An adapter is a user's own loop. `options` is what all of them take, `steps` mak
 
 from importlib import import_module
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from turnkeep.storage.extras import missing_extra
+
+if TYPE_CHECKING:
+    from turnkeep.adapters.pydantic_ai import from_pydantic_ai
 
 __all__ = ["from_langchain", "from_openai_agents", "from_pydantic_ai"]
 

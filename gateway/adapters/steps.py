@@ -1,6 +1,7 @@
 """A framework's model requests and tool calls as steps. What their functions return must be JSON."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from turnkeep.actors.contracts.control_flow import Denied, Interrupted, StepFailed
@@ -32,12 +33,15 @@ async def tool_step(
     function: Callable[[dict[str, Any]], Awaitable[Any]],
     *,
     ask: bool = False,
+    approved: bool = False,
 ) -> Any:
-    """`function` gets the arguments, which an approver may have changed. `ask` is the framework's wish."""
+    """`function` gets the arguments, which an approver may have changed.
+
+    `ask` is the framework's wish. A call that an earlier step has `approved` is not asked about again.
+    """
+    step = partial(step_without_policy, run) if approved else partial(run.step, ask=ask)
     try:
-        return await run.step(
-            name, function, arguments, repeatable=is_repeatable(options, name), ask=ask, key=call_id
-        )
+        return await step(name, function, arguments, repeatable=is_repeatable(options, name), key=call_id)
     except Interrupted:
         raise NoResult(INTERRUPTED) from None
     except (Denied, StepFailed) as error:
