@@ -1,6 +1,7 @@
 // The card of a tool call that waits for a person's decision.
 
-import { argumentList } from "./arguments.js";
+import { argumentList, indented, parseExactly } from "./arguments.js";
+import { ask, field } from "./dialog.js";
 import { button, element } from "./dom.js";
 import { report } from "./feedback.js";
 import { ticking } from "./time.js";
@@ -31,7 +32,9 @@ function card(approval, key, change) {
       {},
       choice(".primary", "Allow once", "allow-once"),
       choice("", "Allow until reset", "allow-always"),
+      button("", "Edit…", () => askForArguments(approval, resolve)),
       choice("", "Deny", "deny"),
+      button("", "Deny with a reason…", () => askForReason(approval, resolve)),
     ),
     element(
       "p.hint.writes",
@@ -39,4 +42,29 @@ function card(approval, key, change) {
       `“Until reset” allows every later call of ${tool} in the asking session, whatever its arguments.`,
     ),
   );
+}
+
+function askForArguments(approval, resolve) {
+  const editing = { name: "json", rows: 10, required: true, spellcheck: "false", autocapitalize: "off" };
+  ask({
+    title: `Edit the call of ${approval.tool}`,
+    text: "It runs once with these arguments, and the agent is told of the change.",
+    fields: [field("Arguments, as JSON", "textarea.json", editing, indented(approval.arguments))],
+    confirm: "Allow with these",
+    submit: ({ json }) => {
+      // The gateway would read a null as "no change".
+      if (!json.trimStart().startsWith("{")) throw new Error("The arguments must be a JSON object.");
+      return resolve("allow-once", { arguments: parseExactly(json) });
+    },
+  });
+}
+
+function askForReason({ tool }, resolve) {
+  ask({
+    title: `Deny the call of ${tool}`,
+    text: "The agent reads the reason.",
+    fields: [field("Reason", "textarea", { name: "reason", rows: 3, required: true })],
+    confirm: "Deny the call",
+    submit: ({ reason }) => resolve("deny", { reason }),
+  });
 }

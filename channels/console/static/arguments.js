@@ -30,6 +30,22 @@ export function argumentList(json) {
   return element("dl.arguments", {}, pairs.flatMap(row));
 }
 
+/** For JSON that a person has written. A number is sent on with the digits that it had, or not at all. */
+export function parseExactly(json) {
+  const keepDigits = (_, value, context) => {
+    if (typeof value !== "number") return value;
+    if (JSON.rawJSON) return JSON.rawJSON(context.source);
+    if (Math.abs(value) > Number.MAX_SAFE_INTEGER) throw new Error(`this browser would round ${value}`);
+    return value;
+  };
+
+  try {
+    return JSON.parse(json, keepDigits);
+  } catch (error) {
+    throw new Error(`That cannot be sent as JSON: ${error.message}.`);
+  }
+}
+
 /** The values on one line. The model's JSON may not parse. */
 export function gist(json) {
   const pairs = pairsOf(json);

@@ -68,6 +68,7 @@ export class Conversation {
   async open({ generation, at }) {
     this.status = await this.read("sessions.status");
     this.#cursor = this.status.seq;
+    this.outputs = new Map(this.status.calls?.map(({ id, output = "" }) => [id, output]));
     this.generation = generation || this.status.generation;
     await this.#loadAround(at, !generation);
     if (this.#signal.aborted) return;
@@ -249,8 +250,7 @@ export class Conversation {
   }
 
   #showOutput({ id, text }) {
-    const before = this.outputs.get(id) ?? this.status.calls?.find((call) => call.id === id)?.output ?? "";
-    this.outputs.set(id, (before + text).slice(-OUTPUT_CHARACTERS));
+    this.outputs.set(id, ((this.outputs.get(id) ?? "") + text).slice(-OUTPUT_CHARACTERS));
     this.#changed();
   }
 }

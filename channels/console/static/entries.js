@@ -97,7 +97,7 @@ function pairResults(entries) {
 
   for (const entry of entries) {
     if (entry.role === "assistant") calls = callsOf(entry);
-    if (entry.role !== "tool") continue;
+    if (entry.role !== "tool" || entry.label === "step") continue;
 
     const fits = calls.filter((call) => call.id === (entry.callId ?? "") && !results.has(call));
     const call = fits.find(({ name }) => name === entry.tool) ?? fits[0];
@@ -154,6 +154,7 @@ function answer(message, files, conversation, showTimeline) {
     "footer",
     {},
     timestamp(message.at),
+    message.label === "person" && element("span", {}, message.sender ? `By ${message.sender}` : "By a person"),
     message.model && element("span", {}, message.model),
     message.run &&
       button(".quiet", "Timeline", () => showTimeline(message.turnId), {
@@ -180,7 +181,7 @@ function systemMessage(message) {
   }
 
   const tone = message.status && message.status !== "answered" ? toneOf(message.status) : "quiet";
-  const isPlain = ["notice", "command", undefined].includes(message.label);
+  const isPlain = ["notice", "command", "question", undefined].includes(message.label);
   const node = note(
     tone === "quiet" ? "info" : "alert",
     tone,

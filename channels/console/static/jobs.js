@@ -93,14 +93,14 @@ export class Jobs {
         {},
         running ? ticking("since", job.started) : duration(job.ends - job.started),
         exitCode !== undefined && ` · exit code ${exitCode}`,
-        ` · ${kind} ${id} · for “${job.request}”`,
+        ` · ${job.subkind ?? kind} ${id} · for “${job.request}”`,
       ),
     );
     const stop = () => this.#change("jobs.kill", { id }).catch(report);
     const actions = element(
       "div.actions",
       {},
-      running ? button(".writes", "Stop this job", stop) : button(".writes", "Ended", null, { disabled: true }),
+      running ? button(".writes.for-users", "Stop this job", stop) : button(".writes.for-users", "Ended", null, { disabled: true }),
       child && element("a", { href: linkTo({ session: child }) }, "Open the subagent's session"),
     );
     const output = element(

@@ -57,6 +57,7 @@ function showConnection() {
   if (connected && readOnly) byId("connection").append(", read-only");
   setText(byId("offline"), connected ? "" : OFFLINE);
   byId("app").classList.toggle("read-only", readOnly);
+  byId("app").classList.toggle("unprivileged", hello.auth.privileged === false);
 }
 
 function askForKey() {

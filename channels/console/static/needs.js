@@ -3,10 +3,17 @@
 import { approvalRow } from "./approvals.js";
 import { deliveryRows } from "./deliveries.js";
 import { element, icon } from "./dom.js";
+import { takeoverRow } from "./takeover.js";
+import { waitRow } from "./waits.js";
 
 /** Rows for `reconcile`: what the agent waits for. */
 export function requestRows(status, change) {
-  return status.approvals.map((approval) => approvalRow(approval, status.sessionKey, change));
+  const { sessionKey, approvals, waits = [], paused } = status;
+  return [
+    ...approvals.map((approval) => approvalRow(approval, sessionKey, change)),
+    ...waits.map((wait) => waitRow(wait, change)),
+    ...(paused ? [takeoverRow(status, change)] : []),
+  ];
 }
 
 /** Rows for `reconcile`: what has gone wrong. */

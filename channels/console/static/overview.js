@@ -10,7 +10,7 @@ import { keyText } from "./sessions.js";
 
 const ATTENTION_MILLISECONDS = 5000;
 const BETWEEN_NEWS_MILLISECONDS = 1000;
-const TRAFFIC_MILLISECONDS = 10_000;
+const TRAFFIC_MILLISECONDS = 5000;
 
 export class Overview {
   #connection;
@@ -28,7 +28,7 @@ export class Overview {
       isPlanned = true;
       await sleep(BETWEEN_NEWS_MILLISECONDS);
       isPlanned = false;
-      this.refresh();
+      this.#readAttention();
     });
     connection.on("connected", () => this.refresh());
     byId("period").addEventListener("change", this.#readTraffic);

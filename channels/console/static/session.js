@@ -3,13 +3,14 @@
 import { goTo, linkTo } from "./address.js";
 import { Composer } from "./composer.js";
 import { Conversation } from "./conversation.js";
-import { ask, closeDialog } from "./dialog.js";
+import { ask, closeDialog, field } from "./dialog.js";
 import { byId, element, emptyState, setText } from "./dom.js";
 import { announce, report } from "./feedback.js";
 import { Jobs } from "./jobs.js";
 import { reconcile } from "./lists.js";
 import { requestRows, troubleRows } from "./needs.js";
 import { drawLater } from "./pacing.js";
+import { tokensIn } from "./spans.js";
 import { activityOf, showState } from "./states.js";
 import { thisTab } from "./storage.js";
 import { tailOf } from "./tail.js";
@@ -18,6 +19,7 @@ import { Timeline } from "./timeline.js";
 import { Transcript } from "./transcript.js";
 
 const VIEWS = ["chat", "timeline", "jobs"];
+const TOKEN_KINDS = { input: "in", output: "out", cacheRead: "read from cache", cacheWrite: "written to cache" };
 const LISTED_GENERATIONS = 1000;
 const ANNOUNCED_CHARACTERS = 2000;
 
@@ -83,6 +85,8 @@ export class SessionPage {
 
     on("stop", "click", () => this.#stop().catch(report));
     on("reset", "click", () => this.#askToReset());
+    on("take-over", "click", () => this.#change("sessions.pause").catch(report));
+    on("agent", "click", () => this.#askForAgent());
     on("generation", "change", ({ target }) => {
       const generation = target.selectedIndex === 0 ? 0 : Number(target.value);
       goTo({ session: this.#place.session, view: this.#place.view, generation });
@@ -97,7 +101,7 @@ export class SessionPage {
   #clear() {
     setText(byId("session-key"), this.#place.session);
     showState(byId("activity"), "loading");
-    for (const id of ["parent", "past", "stop", "approval-count"]) byId(id).hidden = true;
+    for (const id of ["parent", "past", "stop", "approval-count", "take-over", "facts"]) byId(id).hidden = true;
     byId("generation").hidden = document.activeElement !== byId("generation");
     byId("composer").hidden = byId("reset").hidden = false;
     setText(byId("job-count"), "");
@@ -123,7 +127,7 @@ export class SessionPage {
   }
 
   #send(text, attachments) {
-    this.#unsent.add(this.#place.session, text, attachments);
+    this.#unsent.add(this.#place.session, text, attachments, this.#conversation.status?.paused);
     this.#transcript.toLatest();
   }
 
@@ -154,6 +158,16 @@ export class SessionPage {
     });
   }
 
+  #askForAgent() {
+    ask({
+      title: "Choose this session's agent",
+      text: "The gateway's chooser gets this name from the next run on. Leave it empty for the default.",
+      fields: [field("Name", "input", { name: "name", value: this.#conversation.status.agent })],
+      confirm: "Set the agent",
+      submit: ({ name }) => this.#change("sessions.setAgent", { name: name || null }),
+    });
+  }
+
   #showTimeline(turn) {
     const place = { ...this.#place, view: "timeline", at: 0 };
     history.pushState(null, "", linkTo(place));
@@ -181,7 +195,8 @@ export class SessionPage {
     this.#transcript.draw(tailOf(conversation, this.#unsent, this.#connection.connected, edit));
 
     // The button that was pressed has gone, so the focus moves on.
-    if (!focused.checkVisibility()) byId(matchMedia("(pointer: fine)").matches ? "draft" : "scroller").focus();
+    const next = byId(matchMedia("(pointer: fine)").matches ? "draft" : "scroller");
+    if (focused.disabled || !focused.checkVisibility()) next.focus();
   }
 
   #drawViews() {
@@ -200,6 +215,7 @@ export class SessionPage {
   #drawBar({ status, generation }) {
     showState(byId("activity"), this.#connection.connected ? activityOf(status) : "out of reach");
     setText(byId("job-count"), String(status.jobs.length || ""));
+    this.#drawFacts(status);
     byId("parent").hidden = !status.parent;
     byId("parent").href = linkTo({ session: status.parent });
 
@@ -218,13 +234,29 @@ export class SessionPage {
     menu.hidden = latest === 1;
   }
 
+  #drawFacts({ agent, usage = {} }) {
+    const kinds = Object.entries(TOKEN_KINDS).map(([name, label]) => count(usage[name] ?? 0, label, label));
+    byId("facts").hidden = false;
+    byId("agent").disabled = !this.#connection.hello.features.methods.includes("sessions.setAgent");
+    setText(byId("agent"), agent ? `Agent: ${preview(agent, 40)}` : "Default agent");
+    setText(byId("usage"), count(tokensIn(usage), "token"));
+    byId("usage").title = kinds.join(", ");
+  }
+
   #drawDock({ key, status, isPast }) {
     const requests = isPast ? [] : requestRows(status, this.#change);
     const { turns, jobs } = stoppable(status);
+    const asked = [
+      status.approvals.length && `${count(status.approvals.length, "approval")} to decide`,
+      status.pendingWaits && `${count(status.pendingWaits, "wait")} to answer`,
+    ].filter(Boolean);
 
     reconcile(byId("approvals"), requests);
-    setText(byId("approval-count"), `${count(status.approvals.length, "approval")} to decide`);
-    byId("approval-count").hidden = isPast || status.approvals.length < 2;
+    setText(byId("approval-count"), asked.join(" and "));
+    byId("approval-count").hidden = requests.length < 2 || !asked.length;
+    byId("take-over").hidden = isPast;
+    byId("take-over").disabled = Boolean(status.paused);
+    byId("draft").placeholder = status.paused ? "Reply as the agent" : "Message, or /help";
     byId("stop").hidden = turns.length + jobs.length === 0;
     byId("composer").hidden = byId("reset").hidden = isPast;
     byId("past").hidden = !isPast;

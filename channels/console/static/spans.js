@@ -29,7 +29,11 @@ export function decisionIn(text = "") {
 }
 
 export function tokensOf({ spans }) {
-  return spans.flatMap((span) => Object.values(span.usage ?? {})).reduce((sum, tokens) => sum + tokens, 0);
+  return spans.reduce((sum, { usage }) => sum + tokensIn(usage), 0);
+}
+
+export function tokensIn(usage = {}) {
+  return Object.values(usage).reduce((sum, tokens) => sum + tokens, 0);
 }
 
 function describe(span, earlier) {
@@ -43,6 +47,7 @@ function describe(span, earlier) {
     case "approval":
       return { kind: "approval", label: DECISIONS[decisionIn(span.text)] ?? "Approval" };
     case "tool":
+      if (span.waiting) return { kind: "held", label: span.name };
       return { kind: span.error ? "failure" : "tool", label: span.name, cause: span.error && span.text };
     case "crash":
       return { kind: "crash", label: "Restart", cause: "The gateway stopped, and the next one resumed the turn." };

@@ -11,6 +11,8 @@ const TONES = {
   answered: "good",
   finished: "good",
   "waiting for approval": "warning",
+  "waiting for an answer": "warning",
+  paused: "warning",
   reconnecting: "warning",
   aborted: "warning",
   interrupted: "warning",
@@ -22,8 +24,10 @@ const TONES = {
 export const toneOf = (state) => TONES[state] ?? "quiet";
 
 /** A session with no open turn is still at work while a job or a subagent is. */
-export function activityOf({ activity, runningJobs, damage }) {
+export function activityOf({ activity, runningJobs, damage, paused, pendingWaits }) {
   if (damage) return "damaged";
+  if (paused) return "paused";
+  if (pendingWaits && activity !== "waiting for approval") return "waiting for an answer";
   return activity === "idle" && runningJobs > 0 ? "working" : activity;
 }
 

@@ -39,12 +39,16 @@ function workRows({ streamed, outputs, openTurns, status }) {
   }
 
   const turn = openTurns.find(({ running }) => running) ?? openTurns[0];
-  if (!turn || status.approvals.length) return [];
+  if (!turn) return [];
 
   const doing = turn.why.replace(/^waits/, "waiting").replace(/^runs/, "running");
+  const draw = () => element("p.working", {}, stateLabel(doing, "busy"));
+
+  // A card in the dock says it already.
+  const waitsForPerson = status.approvals.length || status.pendingWaits || status.paused;
   return [
-    { key: "work", version: doing, draw: () => element("p.working", {}, stateLabel(doing, "busy")) },
-    ...(status.calls ?? []).flatMap((call) => outputRows(call, outputs.get(call.id) ?? call.output ?? "")),
+    ...(waitsForPerson ? [] : [{ key: "work", version: doing, draw }]),
+    ...(status.calls ?? []).flatMap((call) => outputRows(call, outputs.get(call.id) || (call.output ?? ""))),
   ];
 }
 

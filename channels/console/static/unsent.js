@@ -8,10 +8,12 @@ import { thisTab } from "./storage.js";
 const RETRY_MILLISECONDS = 1000;
 const OUT_OF_REACH = "The gateway was out of reach.";
 
-// A slash command acts on what the session is doing now, so only a person may send it later.
 const isCommand = ({ text }) => /^\s*\/\w+(\s|$)/.test(text);
 
-/** Emits `change`. A message is `{id, key, text, attachments, problem}`; with a problem, it was refused. */
+// A command, or a reply in the agent's place, acts on what is open now. Only a person may send it later.
+const isForNow = (message) => message.asAgent || isCommand(message);
+
+/** Emits `change`. A message is `{id, key, text, attachments, asAgent, problem}`; with a problem, it was refused. */
 export class Unsent extends EventTarget {
   #connection;
   #messages = thisTab.get("unsent") ?? [];
@@ -20,11 +22,11 @@ export class Unsent extends EventTarget {
   constructor(connection) {
     super();
     this.#connection = connection;
-    for (const command of this.#messages.filter(isCommand)) command.problem ||= "The page was reloaded.";
+    for (const message of this.#messages.filter(isForNow)) message.problem ||= "The page was reloaded.";
     for (const { key } of this.#messages) this.#flush(key);
 
     connection.on("disconnected", () => {
-      for (const command of this.#messages.filter(isCommand)) command.problem ||= OUT_OF_REACH;
+      for (const message of this.#messages.filter(isForNow)) message.problem ||= OUT_OF_REACH;
       this.#save();
     });
   }
@@ -33,9 +35,10 @@ export class Unsent extends EventTarget {
     return this.#messages.filter((message) => message.key === key);
   }
 
-  add(key, text, attachments) {
-    const problem = isCommand({ text }) && !this.#connection.connected ? OUT_OF_REACH : "";
-    this.#messages.push({ id: newId(), key, text, attachments, problem });
+  add(key, text, attachments, isPaused) {
+    const message = { id: newId(), key, text, attachments, asAgent: isPaused && !isCommand({ text }) };
+    message.problem = isForNow(message) && !this.#connection.connected ? OUT_OF_REACH : "";
+    this.#messages.push(message);
     this.#save();
     this.#flush(key);
   }
@@ -62,16 +65,19 @@ export class Unsent extends EventTarget {
   }
 
   async #send(message) {
-    const { id, key, text, attachments } = message;
+    const { id, key, text, attachments, asAgent } = message;
     try {
+      if (asAgent && attachments.length) throw new Error("A reply in the agent's place can only be text.");
+
       const files = await Promise.all(attachments.map(withContent));
       const params = { key, message: text, attachments: files, idempotencyKey: id, subscribe: false };
-      await this.#connection[isCommand(message) ? "change" : "request"]("chat.send", params);
+      const method = asAgent ? "sessions.reply" : "chat.send";
+      await this.#connection[isForNow(message) ? "change" : "request"](method, params);
       attachments.forEach(release);
       this.remove(message);
     } catch (error) {
       // A full queue is for the user to deal with. Waiting on it would hold up their /stop.
-      if (error.retryable && error.code !== "BUSY" && !isCommand(message)) return sleep(RETRY_MILLISECONDS);
+      if (error.retryable && error.code !== "BUSY" && !isForNow(message)) return sleep(RETRY_MILLISECONDS);
       message.problem = error.message;
       this.#save();
     }

@@ -262,6 +262,8 @@ class Span:
     seq: int = 0
     """The entry that records it."""
     usage: Usage | None = None
+    waiting: bool = False
+    """An open `tool` that waits for an answer or a time. A step of a user's own loop is a `tool` too."""
 
 
 @frozen(kw_only=True)

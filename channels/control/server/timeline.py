@@ -12,11 +12,16 @@ from turnkeep.actors.contracts.entries import Noted, Queued
 from turnkeep.actors.contracts.messages import Entry, Message
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.session.state import State
+from turnkeep.actors.session.tool_loop import ToolLoop
 from turnkeep.channels.control.protocol.records import Span
 from turnkeep.channels.control.protocol.results import Timeline
 
 MOST_ENTRIES = 10_000
 TEXT_CHARACTERS = 200
+
+ASKING = ("approval", "question")
+
+MESSAGE_KINDS: dict[str, Literal["model", "tool", "notice"]] = {"assistant": "model", "tool": "tool"}
 
 NOTE_KINDS: dict[str, Literal["retry", "approval", "crash"]] = {
     "retry": "retry",
@@ -69,11 +74,8 @@ def _each_second_once(spans: list[Span]) -> list[Span]:
             continue
 
         times = [time for span in spans for time in (span.started, span.ended) if time and time < restart]
-        # Whoever was waiting for a person, or for other turns, lost no time.
-        waited = any(
-            span.kind in ("wait", "approval") and span.started < restart < (span.ended or math.inf)
-            for span in spans
-        )
+        # A wait that went on past the restart already holds that time.
+        waited = any(span.started < restart < (span.ended or math.inf) for span in spans)
         stopped = restart if waited else max(times, default=restart)
         spans[index] = evolve(crash, started=stopped)
         for other, span in enumerate(spans):
@@ -106,7 +108,7 @@ class _Walk:
                 self.spans.append(_span_of(entry))
             case Message(role="assistant" | "tool") if self._in_run(entry.run):
                 self.spans.append(_span_of(entry))
-            case Message(role="user" | "system") if entry.turn == self._turn_id and entry.label != "approval":
+            case Message(role="user" | "system") if entry.turn == self._turn_id and entry.label not in ASKING:
                 self._opened(entry)
             case Noted() if entry.turn == self._turn_id or (
                 self._in_run(entry.run) and entry.event != "resumed"
@@ -128,7 +130,7 @@ class _Walk:
 
 def _span_of(message: Message) -> Span:
     return Span(
-        kind="model" if message.role == "assistant" else "tool" if message.role == "tool" else "notice",
+        kind="notice" if message.label == "person" else MESSAGE_KINDS.get(message.role, "notice"),
         started=message.started or message.at,
         ended=message.at,
         name=message.tool or message.model,
@@ -157,8 +159,9 @@ def _open_spans(state: State, turn_id: str) -> Iterator[Span]:
     if run and any(turn.id == turn_id for turn in run.turns):
         for call in state.calls:
             kind: Literal["approval", "tool"] = "approval" if call.approval_expires else "tool"
-            yield Span(kind=kind, started=call.since or state.updated, name=call.tool)
-        if run.loop.ticket and not state.calls:
+            waiting = kind == "tool" and call.waiting is not None
+            yield Span(kind=kind, started=call.since or state.updated, name=call.tool, waiting=waiting)
+        if isinstance(run.loop, ToolLoop) and run.loop.ticket and not state.calls:
             yield Span(kind="model", started=run.loop.since)
         return
 

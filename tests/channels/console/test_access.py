@@ -84,7 +84,7 @@ def test_a_session_is_started_and_a_call_approved_without_a_pointer(stage, new_p
     expect(page.locator(".approval")).to_be_visible()
     expect(page.locator("#announcements")).to_contain_text("exec waits for your approval")
 
-    for key in ("Shift+Tab",) * 4 + ("Enter",):
+    for key in ("Shift+Tab",) * 6 + ("Enter",):
         keys.press(key)
     expect(chat(page).locator("summary")).to_contain_text("done")
     expect(box(page)).to_be_focused()
@@ -143,6 +143,9 @@ def test_each_control_of_each_page_is_legible_in_each_state_and_reached_by_tab(i
     stage.script("Run", ["Trying.", call("missing"), call("exec", command="true")])
     stage.send("main", "Run")
     stage.ask("schedules.add", key="main", message="Report", every=3600)
+    stage.script("Order", [call("order", number=1)])
+    stage.send("waiting", "Order")
+    stage.ask("sessions.pause", key="paused")
     page = new_page()
 
     for link, last_drawn in (

@@ -14,6 +14,7 @@ def test_stuck_replies_are_listed_and_can_be_retried_or_dismissed(idle_stage, ne
     page = new_page()
     page.goto(idle_stage.link())
     expect(page.locator("#needs-count")).to_have_text("3")
+    expect(need(page, "chat:slow")).to_contain_text("too many requests")
     expect(listed(page, "chat:slow")).to_contain_text("1 reply stuck")
 
     need(page, "chat:gone").get_by_role("button", name="Dismiss").click()

@@ -165,7 +165,7 @@ class ClosedChannel:
         if (self._folder / "open").exists():
             return
         if reply.session_key.endswith("slow"):
-            raise turnkeep.DeliveryDelayed("too many requests", 3600)
+            raise turnkeep.DeliveryDelayed("too many requests", retry_after=3600)
         raise turnkeep.DeliveryRefused("the bot was blocked by the user")
 
 
@@ -174,6 +174,18 @@ async def look_up(what: str, seconds: float = 0) -> str:
     """Look something up."""
     await trio.sleep(seconds)
     return f"Found {what}."
+
+
+@turnkeep.tool
+def order(number: int) -> turnkeep.Wait:
+    """Place an order, and wait for its confirmation."""
+    return turnkeep.Wait(timeout=3600)
+
+
+async def pay(run):
+    await run.step("find the order", str, run.text, repeatable=True)
+    verdict = await run.wait("review", timeout=3600)
+    return f"Paid: {verdict}."
 
 
 async def fill(runtime, key, count):
@@ -191,15 +203,19 @@ async def fill(runtime, key, count):
 
 async def serve(folder, store, port, token, long, refused):
     further = (Token(token=READER, read_only=True), Token(token=TEAM, prefix="team:"))
+    usual = turnkeep.Agent(
+        model=ScriptedModel(folder),
+        tools=[look_up, order],
+        builtin_tools=ALL_BUILTINS,
+        policy={"exec": "ask"},
+        settings=turnkeep.Settings(max_queued=MOST_QUEUED),
+    )
+    cashier = turnkeep.Agent(name="cashier", loop=pay)
     async with turnkeep.open_runtime(
         store=store,
         workspace=folder / "workspace",
-        model=ScriptedModel(folder),
-        tools=[look_up],
-        builtin_tools=ALL_BUILTINS,
-        policy={"exec": "ask"},
+        agent=lambda key, name: cashier if name == "cashier" else usual,
         channels=[ClosedChannel(folder)],
-        settings=turnkeep.Settings(max_queued=MOST_QUEUED),
     ) as runtime:
         for key, count in long.items():
             await fill(runtime, key, count)
