@@ -20,7 +20,9 @@ export function attach(file) {
 
   const id = newId();
   contents.set(id, base64Of(file));
-  contents.get(id).then((data) => contents.has(id) && thisTab.keep(`file.${id}`, data, STORED_CHARACTERS), report);
+  contents
+    .get(id)
+    .then((data) => contents.has(id) && thisTab.keep(`file.${id}`, data, STORED_CHARACTERS), report);
   return { id, fileName: file.name, mimeType: file.type };
 }
 

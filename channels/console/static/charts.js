@@ -41,7 +41,11 @@ function figure({ title, series, format }, { steps, total }) {
   const column = (step) => {
     const values = series.map(([name, label]) => `${label}: ${shown(step[name], format)}`);
     const hint = [timestamp(step.start).textContent, ...values].join("\n");
-    return element("span", { title: hint }, series.map(([name]) => bar(step, name)));
+    return element(
+      "span",
+      { title: hint },
+      series.map(([name]) => bar(step, name)),
+    );
   };
   const sum = ([name, label]) => [
     element("strong", {}, shown(total[name], format)),
@@ -53,13 +57,19 @@ function figure({ title, series, format }, { steps, total }) {
     {},
     element("figcaption", {}, element("h4", {}, title), series.toReversed().flatMap(sum)),
     element("p.axis", {}, highest ? format(highest) : "None"),
-    element("div.columns", { role: "img", "aria-label": `${title} over time. The table has the figures.` }, steps.map(column)),
+    element(
+      "div.columns",
+      { role: "img", "aria-label": `${title} over time. The table has the figures.` },
+      steps.map(column),
+    ),
     element("p.axis", {}, timestamp(steps[0].start), element("span", {}, "now")),
   );
 }
 
 function table(steps) {
-  const columns = CHARTS.flatMap(({ series, format }) => series.map(([name, label]) => ({ name, label, format })));
+  const columns = CHARTS.flatMap(({ series, format }) =>
+    series.map(([name, label]) => ({ name, label, format })),
+  );
   const row = (step) => {
     const cells = columns.map(({ name, format }) => element("td", {}, shown(step[name], format)));
     return element("tr", {}, element("th", { scope: "row" }, timestamp(step.start)), cells);
@@ -74,7 +84,12 @@ function table(steps) {
     element(
       "div.markdown",
       {},
-      element("table", { tabindex: 0 }, element("thead", {}, element("tr", {}, headings)), element("tbody", {}, body.map(row))),
+      element(
+        "table",
+        { tabindex: 0 },
+        element("thead", {}, element("tr", {}, headings)),
+        element("tbody", {}, body.map(row)),
+      ),
     ),
   );
 }

@@ -33,7 +33,11 @@ export class Composer {
     listen(this.#box, "input", () => this.#edited());
     listen(this.#box, "keydown", submitOnEnter);
     listen(this.#box, "paste", ({ clipboardData }) => this.#attach([...clipboardData.files]));
-    listen(window, "drop", ({ dataTransfer }) => byId("composer").hidden || this.#attach([...dataTransfer.files]));
+    listen(
+      window,
+      "drop",
+      ({ dataTransfer }) => byId("composer").hidden || this.#attach([...dataTransfer.files]),
+    );
     listen(byId("attach"), "click", () => byId("files").click());
     listen(byId("files"), "change", ({ target }) => {
       this.#attach([...target.files]);

@@ -26,6 +26,11 @@ function card(session, { seq, channel, at, reason }, picture, fate, change) {
     {},
     icon(picture),
     element("p", {}, link, ` ${fate} (`, timestamp(at), `): ${reason}`),
-    element("div.actions.writes", {}, action("Try again", "replies.retry"), action("Dismiss", "replies.dismiss")),
+    element(
+      "div.actions.writes",
+      {},
+      action("Try again", "replies.retry"),
+      action("Dismiss", "replies.dismiss"),
+    ),
   );
 }

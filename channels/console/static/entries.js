@@ -61,7 +61,8 @@ export function rowsOf(conversation, showTimeline) {
     } else {
       const draw = drawerFor(entry, conversation);
       if (draw) add(entry.seq, entry, [entry.seq], draw);
-      if (sent.length) add(`${entry.seq} ${sent.length}`, entry, [entry.seq], () => element("div.message", {}, files()));
+      if (sent.length)
+        add(`${entry.seq} ${sent.length}`, entry, [entry.seq], () => element("div.message", {}, files()));
     }
 
     for (const [index, call] of callsOf(entry).entries()) {
@@ -154,7 +155,8 @@ function answer(message, files, conversation, showTimeline) {
     "footer",
     {},
     timestamp(message.at),
-    message.label === "person" && element("span", {}, message.sender ? `By ${message.sender}` : "By a person"),
+    message.label === "person" &&
+      element("span", {}, message.sender ? `By ${message.sender}` : "By a person"),
     message.model && element("span", {}, message.model),
     message.run &&
       button(".quiet", "Timeline", () => showTimeline(message.turnId), {
@@ -207,5 +209,9 @@ function opening({ generation, reason }, { key: session, status }) {
     "Read the one before",
   );
   const text = `Generation ${generation} began ${OPENINGS[reason] ?? "here"}. `;
-  return element("p.divider", {}, element("span", {}, text, generation - 1 > (status.erasedGenerations ?? 0) && earlier));
+  return element(
+    "p.divider",
+    {},
+    element("span", {}, text, generation - 1 > (status.erasedGenerations ?? 0) && earlier),
+  );
 }

@@ -41,7 +41,9 @@ export class Jobs {
     // The list is read again only when the session has stored something.
     if (this.#listedAt !== status.seq) {
       const { jobs } = await this.#conversation.read("jobs.list");
-      this.#jobs = jobs.toSorted((one, other) => other.started - one.started || one.id.localeCompare(other.id));
+      this.#jobs = jobs.toSorted(
+        (one, other) => other.started - one.started || one.id.localeCompare(other.id),
+      );
       this.#listedAt = status.seq;
     }
     this.#draw();
@@ -54,7 +56,11 @@ export class Jobs {
     const output = this.#outputs.get(id);
     if (!output?.isOpen || output.isWhole) return;
 
-    const page = await this.#conversation.read("jobs.output", { id, offset: output.offset, limit: OUTPUT_BYTES });
+    const page = await this.#conversation.read("jobs.output", {
+      id,
+      offset: output.offset,
+      limit: OUTPUT_BYTES,
+    });
     const skips = page.size - page.nextOffset > SHOWN_BYTES;
     const text = skips ? "" : output.text + page.text;
 
@@ -100,7 +106,9 @@ export class Jobs {
     const actions = element(
       "div.actions",
       {},
-      running ? button(".writes.for-users", "Stop this job", stop) : button(".writes.for-users", "Ended", null, { disabled: true }),
+      running
+        ? button(".writes.for-users", "Stop this job", stop)
+        : button(".writes.for-users", "Ended", null, { disabled: true }),
       child && element("a", { href: linkTo({ session: child }) }, "Open the subagent's session"),
     );
     const output = element(
@@ -114,7 +122,12 @@ export class Jobs {
       if (open && !known.isOpen) this.refresh();
       this.#outputs.set(id, Object.assign(known, { isOpen: open }));
     };
-    return element("details.card.job", { open: running, ontoggle }, summary, element("div", {}, actions, output));
+    return element(
+      "details.card.job",
+      { open: running, ontoggle },
+      summary,
+      element("div", {}, actions, output),
+    );
   }
 }
 

@@ -48,7 +48,10 @@ export class Overview {
     const relayed = ({ parent }, { id }) =>
       sessions.some((other) => other.sessionKey === parent && other.approvals.some((each) => each.id === id));
     const needs = sessions.flatMap((status) => {
-      return this.#rowsOf({ ...status, approvals: status.approvals.filter((each) => !relayed(status, each)) });
+      return this.#rowsOf({
+        ...status,
+        approvals: status.approvals.filter((each) => !relayed(status, each)),
+      });
     });
 
     const rows = [...restingModels.map(restingRow), ...needs];

@@ -19,7 +19,12 @@ import { Timeline } from "./timeline.js";
 import { Transcript } from "./transcript.js";
 
 const VIEWS = ["chat", "timeline", "jobs"];
-const TOKEN_KINDS = { input: "in", output: "out", cacheRead: "read from cache", cacheWrite: "written to cache" };
+const TOKEN_KINDS = {
+  input: "in",
+  output: "out",
+  cacheRead: "read from cache",
+  cacheWrite: "written to cache",
+};
 const LISTED_GENERATIONS = 1000;
 const ANNOUNCED_CHARACTERS = 2000;
 
@@ -101,7 +106,8 @@ export class SessionPage {
   #clear() {
     setText(byId("session-key"), this.#place.session);
     showState(byId("activity"), "loading");
-    for (const id of ["parent", "past", "stop", "approval-count", "take-over", "facts"]) byId(id).hidden = true;
+    for (const id of ["parent", "past", "stop", "approval-count", "take-over", "facts"])
+      byId(id).hidden = true;
     byId("generation").hidden = document.activeElement !== byId("generation");
     byId("composer").hidden = byId("reset").hidden = false;
     setText(byId("job-count"), "");

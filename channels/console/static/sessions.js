@@ -91,7 +91,9 @@ export class SessionList {
     const isFull = hasMore && this.#limit === MOST_SESSIONS;
     const note = found.length || this.#filter ? "" : "There are no sessions yet.";
 
-    const rows = found.slice(0, this.#limit).map((session) => row(session, session.sessionKey === this.#current));
+    const rows = found
+      .slice(0, this.#limit)
+      .map((session) => row(session, session.sessionKey === this.#current));
     reconcile(byId("sessions"), rows);
     setText(byId("sessions-note"), isFull ? "Search for a part of a key to find the others." : note);
     byId("more-sessions").hidden = !hasMore || isFull;

@@ -50,7 +50,11 @@ function describe(span, earlier) {
       if (span.waiting) return { kind: "held", label: span.name };
       return { kind: span.error ? "failure" : "tool", label: span.name, cause: span.error && span.text };
     case "crash":
-      return { kind: "crash", label: "Restart", cause: "The gateway stopped, and the next one resumed the turn." };
+      return {
+        kind: "crash",
+        label: "Restart",
+        cause: "The gateway stopped, and the next one resumed the turn.",
+      };
     default: {
       // What a notice cuts short has no span of its own.
       const start = lastEnd(earlier) || span.started;

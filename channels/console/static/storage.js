@@ -22,7 +22,8 @@ class Shelf {
   set(name, value, room = Infinity) {
     try {
       const [storage, text] = [this.#open(), JSON.stringify(value)];
-      if (this.#isClosed || (room < Infinity && (Object.values(storage).join("") + text).length > room)) return false;
+      if (this.#isClosed || (room < Infinity && (Object.values(storage).join("") + text).length > room))
+        return false;
 
       if (value) storage.setItem(`turnkeep.${name}`, text);
       else storage.removeItem(`turnkeep.${name}`);

@@ -11,7 +11,12 @@ export function takeoverRow({ sessionKey, openTurns }, change) {
     element(
       "section.request.takeover",
       {},
-      element("header", {}, element("h3", {}, "A person has taken over"), element("span.hint", {}, `${waiting} for a reply`)),
+      element(
+        "header",
+        {},
+        element("h3", {}, "A person has taken over"),
+        element("span.hint", {}, `${waiting} for a reply`),
+      ),
       button(".writes", "Hand back", () => change("sessions.resume").catch(report)),
     );
   return { key: `takeover ${sessionKey}`, version: openTurns, draw };

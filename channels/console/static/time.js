@@ -39,7 +39,8 @@ export function exactly(seconds) {
 /** Reads what `exactly` writes. */
 export function secondsIn(text) {
   const part = /(\d+(?:\.\d+)?) *(d|h|min|s)/g;
-  if (text.replace(part, "").trim()) throw new Error(`“${text}” is no interval. Use d, h, min and s, as in 1 h 30 min.`);
+  if (text.replace(part, "").trim())
+    throw new Error(`“${text}” is no interval. Use d, h, min and s, as in 1 h 30 min.`);
   return [...text.matchAll(part)].reduce((sum, [, number, unit]) => sum + number * UNITS[unit], 0);
 }
 

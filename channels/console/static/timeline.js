@@ -149,7 +149,9 @@ function card({ seq, why }, timeline, { key, generation }) {
 }
 
 function openState(bars) {
-  return { approval: "waiting for approval", wait: "waiting", held: "waiting" }[bars.at(-1).kind] ?? "running";
+  return (
+    { approval: "waiting for approval", wait: "waiting", held: "waiting" }[bars.at(-1).kind] ?? "running"
+  );
 }
 
 function row({ kind, label, start, end, cause, open }, origin, length) {

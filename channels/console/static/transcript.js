@@ -66,7 +66,9 @@ export class Transcript {
 
     const mark = words ? own.map((node) => markWithin(node, words)).find(Boolean) : null;
     const row =
-      own.find((node) => node.contains(mark)) ?? own[0] ?? rows.findLast((node) => parseInt(node.dataset.seq) < seq);
+      own.find((node) => node.contains(mark)) ??
+      own[0] ??
+      rows.findLast((node) => parseInt(node.dataset.seq) < seq);
     rows.forEach((node) => node.classList.toggle("sought", node === row));
     if (!row) return;
 
