@@ -172,21 +172,21 @@ class Durability(_Engine):
         name, call = output_context.function_name or "output", output_context.tool_call
         shown = call.args_as_dict() if call else {"output": to_jsonable_python(output)}
 
-        async def process(arguments: dict[str, Any]) -> list[Any]:
+        async def process(arguments: dict[str, Any]) -> dict[str, Any]:
             if arguments is not shown:
                 raise StepFailed("The approver changed the arguments of an output function. It was not run.")
             before = deepcopy(ctx.usage)
             with durable_unit_scope():
                 value = await handler(output)
-            return [JSON_CODEC.dump(Any, value), JSON_CODEC.dump(RunUsage, ctx.usage - before)]
+            return _with_usage(JSON_CODEC.dump(Any, value), ctx.usage - before)
 
         steps = _current()
         try:
-            value, spent = await tool_step(steps.run, steps.options, name, "output", shown, process)
+            stored = await tool_step(steps.run, steps.options, name, "output", shown, process)
         except NoResult as error:
             raise ModelRetry(str(error)) from None
-        await _count(JSON_CODEC.load(RunUsage, spent), key="output")
-        return value
+        await _count_usage(stored, key="output")
+        return stored["result"]
 
 
 class _WithToolsets(WrapperAgent[Any, Any]):
@@ -246,25 +246,24 @@ class _Operation:
         steps, ctx, id = _current(), params.ctx, params.ctx.tool_call_id or ""
         shown = to_jsonable_python(params.tool_args, fallback=repr, bytes_mode="base64")
 
-        async def call(arguments: dict[str, Any]) -> list[object]:
+        async def call(arguments: dict[str, Any]) -> dict[str, Any]:
             # With a counter of its own, what an agent inside the tool has spent is known to a replay too.
             before, own = deepcopy(ctx.usage), replace(ctx, usage=deepcopy(ctx.usage))
             edited = params.tool_args if arguments is shown else _validated(params, arguments)
             result = await self._perform(replace(params, ctx=own, tool_args=edited))
-            return [result, JSON_CODEC.dump(RunUsage, own.usage - before)]
+            return _with_usage(result, own.usage - before)
 
         approved = id in steps.approved
         steps.approved.discard(id)
         try:
-            result, stored = await tool_step(
+            stored = await tool_step(
                 steps.run, steps.options, params.name, id, shown, call, approved=approved
             )
         except NoResult as error:
             raise ToolFailed(str(error)) from None
 
-        ctx.usage.incr(spent := JSON_CODEC.load(RunUsage, stored))
-        await _count(spent, key=id)
-        return result
+        ctx.usage.incr(await _count_usage(stored, key=id))
+        return stored["result"]
 
 
 def _validated(params: Any, arguments: dict[str, Any]) -> Any:
@@ -277,9 +276,17 @@ def _validated(params: Any, arguments: dict[str, Any]) -> Any:
         raise StepFailed(f"The approver's arguments do not fit, so the call was not run. {error}") from None
 
 
-async def _count(spent: RunUsage, *, key: str) -> None:
+def _with_usage(result: object, spent: RunUsage) -> dict[str, Any]:
+    """`spent` is what the agents inside a step have used."""
+    usage = {"usage": JSON_CODEC.dump(RunUsage, spent)} if spent.requests else {}
+    return {"result": result, **usage}
+
+
+async def _count_usage(stored: dict[str, Any], *, key: str) -> RunUsage:
+    spent: RunUsage = JSON_CODEC.load(RunUsage, stored.get("usage", {}))
     if (usage := usage_of(spent)).total:
         await _current().run.say(Message("assistant", (), hidden=True, usage=usage), key=key)
+    return spent
 
 
 async def _approval(call: ToolCallPart) -> ToolApproved | ToolDenied:

@@ -1,6 +1,7 @@
 """What only Pydantic AI has."""
 
 import asyncio
+from base64 import b64encode
 
 import pytest
 from pydantic import BaseModel
@@ -178,6 +179,22 @@ async def test_the_model_is_told_of_a_result_that_cannot_be_stored(harness):
 
     chat = chat_with(harness, Agent(Scripted(calls(Call("connect"))), tools=[Tool(connect)]))
     assert "cannot be stored as JSON" in (await chat.ask("Go")).text
+
+
+async def test_an_image_reaches_the_model_in_each_turn_and_a_long_result_is_cut_later(harness):
+    async def report() -> str:
+        return "word " * 40_000
+
+    async def script(seen):
+        results = [each.text for each in seen if each.role == "tool"]
+        yield f"{'BinaryContent' in str(seen)} {len(results[0])}" if results else Call("report")
+
+    chat = chat_with(harness, Agent(Scripted(script), tools=[report]))
+    image = turnkeep.Image("image/png", b64encode(b"\x89PNG\r\n\x1a\n" + bytes(64)).decode())
+    assert (await chat.ask("Look", attachments=[image])).text == "True 200000"
+
+    has_image, length = (await chat.ask("Again")).text.split()
+    assert has_image == "True" and int(length) < 200_000
 
 
 async def test_a_real_model_calls_a_tool_and_reads_its_history(llama):  # noqa: F811

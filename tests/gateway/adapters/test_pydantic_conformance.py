@@ -24,7 +24,7 @@ class Engine:
 
     def __init__(self, folder):
         self.paths = (folder / f"{number}.db" for number in count())
-        self.copies = []
+        self.copies, self.performed = [], 0
 
     def durability(self):
         return Durability()
@@ -34,7 +34,12 @@ class Engine:
         return await self.answer(next(self.paths), self.copies)
 
     async def recover(self, run, *, after=None):
-        return await self.answer(self.copy_of(self.copies[(after or 0) - 1]), [])
+        self.performed = 0
+        recovered = await self.answer(self.copy_of(self.copies[(after or 0) - 1]), [])
+
+        # The suite's model and tools count nothing, so it would not notice a run that started afresh.
+        assert self.performed == len(recovered.units + recovered.failed) - (after or len(self.copies))
+        return recovered
 
     async def answer(self, store, copies):
         self.store, self.taken, self.record = store, copies, EngineRun("run", "")
@@ -75,8 +80,12 @@ class Engine:
 def engine(tmp_path_factory, monkeypatch):
     engine, step = Engine(tmp_path_factory.mktemp("stores")), turnkeep.Run._step
 
-    def noted_step(run, name, *args, **options):
-        return engine.noted(name, step(run, name, *args, **options))
+    def noted_step(run, name, key, function, *args, **options):
+        async def performed(*args):
+            engine.performed += 1
+            return await function(*args)
+
+        return engine.noted(name, step(run, name, key, performed, *args, **options))
 
     monkeypatch.setattr(turnkeep.Run, "_step", noted_step)
     return engine
