@@ -55,7 +55,7 @@ async def invoke_tool(scope: Scope, call: Call, context: ToolContext) -> ToolFin
         if isinstance(result, Request):
             return ToolFinished(call.ticket, request=result)
         if isinstance(result, HandOff):
-            return ToolFinished(call.ticket, request=StartHandOff(result.name))
+            return ToolFinished(call.ticket, request=StartHandOff(result.name, call.id))
         if isinstance(result, Wait):
             question = result.question if isinstance(result, Question) else ""
             return ToolWaits(call.ticket, result.timeout, result.background, question)

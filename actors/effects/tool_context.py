@@ -6,8 +6,10 @@ from collections.abc import Callable
 from attrs import field, frozen
 
 from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.secrets import Scrubber
 from turnkeep.actors.contracts.streams import ToolOutput
 from turnkeep.actors.contracts.tool import ScrubbingContext
+from turnkeep.actors.effects.reply_stream import SHOWN_EARLY
 from turnkeep.actors.effects.scope import Scope, workspace_of
 from turnkeep.actors.session.runs import OpenRun
 from turnkeep.actors.session.tool_calls import Call, Emitted
@@ -43,12 +45,12 @@ def sender_of(run: OpenRun) -> str:
 
 
 def emitter(scope: Scope, ticket: int, turn: str, id: str) -> Callable[[str], None]:
-    tail = ""
+    tail, scrubber = "", Scrubber(scope.services.secrets, early=SHOWN_EARLY)
 
     def emit(text: str) -> None:
         nonlocal tail
-        text = scope.services.secrets.scrub(text)
-        tail = scope.services.secrets.scrub(tail + text)[-limits.PARTIAL_OUTPUT_CHARACTERS :]
+        text = scrubber.feed(text)
+        tail = (tail + text)[-limits.PARTIAL_OUTPUT_CHARACTERS :]
         scope.services.feed.show(scope.key, ToolOutput(turn, id, text))
         scope.actor.report_soon(ticket, Emitted(ticket, tail))
 

@@ -31,6 +31,7 @@ class StartHandOff(Request[HandedOff]):
     tag = "start_hand_off"
 
     name: str
+    call: str = ""
 
 
 @frozen
@@ -117,7 +118,8 @@ def start_hand_off(draft: Draft[UsageState], request: StartHandOff) -> HandedOff
     if draft.agent.choose is None:
         raise Refused("There is no other agent to hand off to, because the runtime was given no chooser.")
 
-    if draft.state.run and draft.state.calls:
+    # A call that was put off is no part of the present run, which keeps its agent.
+    if draft.state.run and any(call.id == request.call for call in draft.state.calls):
         draft.state.run = evolve(draft.state.run, hand_off=request.name)
     else:
         draft.state.agent_name = request.name

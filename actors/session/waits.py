@@ -62,7 +62,9 @@ class ToolWaits:
 def tool_waits(draft: Draft[WaitsState], report: ToolWaits) -> None:
     state = draft.state
     for job in state.jobs:
-        if job.ticket == report.ticket:
+        if job.ticket == report.ticket and report.question:
+            jobs.end(draft, job, "failed", "Only a run can ask the user, so give this tool another policy.")
+        elif job.ticket == report.ticket:
             jobs.change(
                 draft, job, evolve(job, kind="wait", ticket=0, call=None, deadline=draft.now + report.timeout)
             )

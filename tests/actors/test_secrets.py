@@ -169,3 +169,21 @@ async def test_no_page_of_a_file_starts_or_ends_inside_a_secret(tmp_path, monkey
     )
 
     assert first.partition("\n")[0] + second == f"{start}[secret] end"
+
+
+async def test_a_secret_that_a_tool_emits_in_halves_reaches_no_watcher(autojump_clock):
+    async def work(context: turnkeep.ToolContext) -> None:
+        for piece in ("Key: ", KEY[:7], KEY[7:], "."):
+            context.emit(piece)
+
+    async with open_harness(tools=[work], model=Caller(("work", "{}"))) as harness:
+        harness._world.secrets.add(KEY)
+        chat, shown = harness.session(), ""
+        async with chat.watch() as watcher:
+            await chat.send("Go")
+            async for event in watcher:
+                shown += event.text if isinstance(event, turnkeep.ToolOutput) else ""
+                if shown.endswith("."):
+                    break
+
+    assert shown == "Key: sk[secret]."

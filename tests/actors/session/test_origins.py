@@ -2,7 +2,7 @@
 
 import pytest
 
-from turnkeep import Agent, ToolContext, tool
+from turnkeep import Agent, HandOff, ToolContext, tool
 from turnkeep.actors.session.subagents import CHILD
 from turnkeep.testing import call, stall
 
@@ -111,3 +111,19 @@ async def test_a_hook_is_run_for_the_agent_that_it_was_recorded_for(harness):
     await harness.settle()
 
     assert tries == [1, 1]
+
+
+async def test_a_hand_off_that_is_approved_later_leaves_another_turn_its_agent(harness):
+    async def work() -> None:
+        await harness.sleep(5)
+
+    promote = tool(lambda: HandOff("admin"), name="promote", policy="ask-later")
+    harness.configure(agent=between(Agent(instructions="Desk.", tools=[promote, work]), Agent()))
+    harness.model.script(call("promote"), "I have asked.", call("work"))
+    chat = harness.session()
+    await chat.ask("Promote me", metadata={"user": "boss"})
+    await chat.send("Meanwhile", metadata={"user": "clerk"})
+    await approve(chat)
+    await harness.settle()
+
+    assert [request.instructions == "Desk." for request in harness.model.requests[-2:]] == [True, False]

@@ -166,3 +166,14 @@ async def test_a_renamed_tool_keeps_its_pending_call(harness):
     await harness.restart()
     await harness.session().send("/approve")
     assert (await turn.wait()).text == "Re: Refunded 9."
+
+
+async def test_a_question_that_is_approved_later_is_refused_aloud(harness):
+    harness.configure(builtin_tools=["ask_user"], policy={"ask_user": "ask-later"})
+    harness.model.script(call("ask_user", question="Which size?"), "One moment.")
+    chat = harness.session()
+    await chat.ask("A shirt")
+    await chat.send("/approve")
+    await harness.sleep(1)
+
+    assert "Only a run can ask" in harness.channel.texts[-1]
