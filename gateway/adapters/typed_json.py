@@ -48,7 +48,7 @@ def decode(value: Any) -> Any:
     try:
         return _rebuilt(reduce(getattr, name.split("."), sys.modules[module]), value["data"])
     except (LookupError, AttributeError, TypeError, ValueError, RuntimeError):
-        return value["data"]
+        return decode(value["data"])
 
 
 def _rebuilt(kind: Any, data: Any) -> Any:

@@ -1,0 +1,171 @@
+"""What is particular to the OpenAI Agents SDK."""
+
+import asyncio
+
+import agents
+import pytest
+from agents import Agent, GuardrailFunctionOutput, function_tool, handoff
+from agents.testing import ScriptedModel, assistant_message, function_call
+from agents.extensions.handoff_filters import remove_all_tools
+from openai.types.responses import ResponseReasoningItem
+from pydantic import BaseModel
+
+from tests.gateway.adapters.drivers.openai_agents import Scripted
+from tests.gateway.adapters.script import Call, calls, recite
+from turnkeep import Usage
+from turnkeep.adapters import from_openai_agents
+
+pytestmark = pytest.mark.harness(host="asyncio")
+
+
+class Receipt(BaseModel):
+    euros: int
+
+
+async def decide(harness, chat, decision):
+    await harness.sleep(60)
+    await harness.restart()
+    [approval] = (await chat.status()).approvals
+    await chat.resolve(approval.id, decision)
+
+
+@function_tool(needs_approval=True)
+async def pay() -> str:
+    return "paid"
+
+
+@pytest.mark.parametrize(
+    ("tool", "cause"),
+    [
+        (agents.LocalShellTool(executor=str), "LocalShellTool cannot be made durable"),
+        (agents.HostedMCPTool({"type": "mcp", "server_label": "shop"}), "'shop' is called within a model"),
+    ],
+)
+def test_a_tool_that_cannot_take_a_step_is_refused_behind_a_hand_off(tool, cause):
+    second = Agent("second", tools=[agents.WebSearchTool(), tool])
+    with pytest.raises(ValueError, match=cause):
+        from_openai_agents(Agent("first", handoffs=[handoff(second)]))
+
+
+async def test_a_hand_off_calls_back_once_and_the_agents_are_left_as_they_were(harness):
+    called = []
+    second = Agent("second", model=Scripted(calls(Call("pay"))), tools=[pay])
+    transfer = handoff(second, on_handoff=lambda context: called.append(1), input_filter=remove_all_tools)
+    first = Agent("first", model=Scripted(calls(Call("transfer_to_second"))), handoffs=[transfer])
+    before = [dict(vars(each)) for each in (first, first.model, second, transfer, pay)]
+
+    harness.configure(agent=from_openai_agents(first))
+    chat = harness.session()
+    turn = await chat.send("Go")
+    await decide(harness, chat, "allow-once")
+
+    assert ((await turn.wait()).text, called) == ("paid", [1])
+    assert [each.tool async for each in chat.messages() if each.tool] == ["transfer_to_second", "pay"]
+    assert [vars(each) for each in (first, first.model, second, transfer, pay)] == before
+
+
+@pytest.mark.parametrize(("euros", "asks"), [(5, 0), (500, 1), ("500", 1)])
+async def test_a_predicate_decides_on_approval_unless_it_would_see_other_arguments(harness, euros, asks):
+    async def is_large(context, arguments, id):
+        return arguments["euros"] == 500
+
+    @function_tool(needs_approval=is_large)
+    async def send(euros: int) -> str:
+        return "sent"
+
+    model = Scripted(calls(Call("send", {"euros": euros})))
+    harness.configure(agent=from_openai_agents(Agent("a", model=model, tools=[send])))
+    chat = harness.session()
+    await chat.send("Go")
+    await harness.sleep(60)
+
+    assert len((await chat.status()).approvals) == asks
+
+
+@pytest.mark.parametrize(("decision", "result"), [("allow-once", '{"euros":5}'), ("deny", "denied")])
+async def test_a_tool_with_a_schema_and_a_time_limit_can_wait_for_approval(harness, decision, result):
+    @function_tool(needs_approval=True, timeout=0.5, output_type=Receipt)
+    async def bill() -> Receipt:
+        return Receipt(euros=5)
+
+    harness.configure(agent=from_openai_agents(Agent("a", model=Scripted(calls(Call("bill"))), tools=[bill])))
+    chat = harness.session()
+    turn = await chat.send("Go")
+    await decide(harness, chat, decision)
+
+    assert result in (await turn.wait()).text
+
+
+async def test_history_holds_a_result_as_its_guardrail_left_it(harness):
+    @agents.tool_output_guardrail
+    def hide(data):
+        return agents.ToolGuardrailFunctionOutput.reject_content("hidden")
+
+    @function_tool(tool_output_guardrails=[hide])
+    async def card() -> str:
+        return "4242"
+
+    harness.configure(agent=from_openai_agents(Agent("a", model=Scripted(calls(Call("card"))), tools=[card])))
+    chat = harness.session()
+    await chat.ask("Go")
+
+    assert [each.text async for each in chat.messages()] == ["Go", "", "hidden", "hidden"]
+
+
+async def test_steering_does_not_get_past_an_input_guardrail(harness):
+    @agents.input_guardrail
+    async def polite(context, agent, items):
+        await asyncio.sleep(5)
+        return GuardrailFunctionOutput(None, tripwire_triggered="rude" in items[-1]["content"])
+
+    harness.configure(agent=from_openai_agents(Agent("a", model=Scripted(recite), input_guardrails=[polite])))
+    chat = harness.session()
+    first = await chat.send("Hello")
+    second = await chat.ask("rude", queue="steer")
+
+    assert (await first.wait()).text == "Hello"
+    assert "InputGuardrailTripwireTriggered" in second.text
+
+
+async def test_an_agent_as_a_tool_is_one_step_whose_usage_outlasts_a_restart(harness):
+    inner = ScriptedModel([[assistant_message("42")]], default_usage=agents.Usage(input_tokens=100))
+
+    class Provider(agents.ModelProvider):
+        def get_model(self, name):
+            return {"inner": inner, "outer": Scripted(calls(Call("think", {"input": "?"}), Call("pay")))}[name]
+
+    tools = [Agent("inner", model="inner").as_tool("think", "Think."), pay]
+    config = agents.RunConfig(model_provider=Provider())
+    harness.configure(agent=from_openai_agents(Agent("a", model="outer", tools=tools), run_config=config))
+    chat = harness.session()
+    turn = await chat.send("Go")
+    await decide(harness, chat, "allow-once")
+
+    outcome = await turn.wait()
+    assert (outcome.text, outcome.usage, len(inner.calls)) == ("42 | paid", Usage(120, 10), 1)
+
+
+async def test_an_agent_as_a_tool_cannot_ask_for_approval(harness):
+    inner = Agent("inner", model=ScriptedModel([[function_call("pay", {}, call_id="1")]]), tools=[pay])
+    model = Scripted(calls(Call("think", {"input": "?"})))
+    harness.configure(agent=from_openai_agents(Agent("a", model=model, tools=[inner.as_tool("think", "")])))
+
+    assert "only the outer tool can" in (await harness.session().ask("Go")).text
+
+
+async def test_the_next_turn_gets_reasoning_and_images_back_unchanged(harness):
+    @function_tool
+    async def look() -> agents.ToolOutputImage:
+        return agents.ToolOutputImage(image_url="data:image/png;base64,AAAA")
+
+    thought = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"}
+    first = [ResponseReasoningItem(**thought), function_call("look", {}, call_id="1")]
+    model = ScriptedModel([first, [assistant_message("A dot.")], [assistant_message("Yes.")]])
+    harness.configure(agent=from_openai_agents(Agent("a", model=model, tools=[look])))
+    chat = harness.session()
+    await chat.ask("Look")
+    await chat.ask("Sure?")
+
+    _, second, third = (call.input for call in model.calls)
+    assert third[:4] == second
+    assert (third[1], third[3]["output"][0]["type"]) == (thought, "input_image")
