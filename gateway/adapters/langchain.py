@@ -5,7 +5,7 @@ Middleware cannot be added to a compiled agent, but its `builder` can be compile
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import replace
@@ -45,11 +45,17 @@ def from_langchain(agent: Graph, **options: Unpack[Options]) -> Agent:
     """`deps` makes the `context`. The agent's checkpointer is not used, and its store is."""
     metadata = (agent.config or {}).get("metadata", {}) if isinstance(agent, CompiledStateGraph) else {}
     if metadata.get("ls_integration") != "langchain_create_agent":
-        raise TypeError("from_langchain takes what langchain.agents.create_agent returns, and no other graph.")
+        raise TypeError(
+            "from_langchain takes what langchain.agents.create_agent returns, and no other graph."
+        )
     if agent.interrupt_before_nodes or agent.interrupt_after_nodes:
-        raise ValueError("Nothing would resume interrupt_before or interrupt_after. Use policy in their place.")
+        raise ValueError(
+            "Nothing would resume interrupt_before or interrupt_after. Use policy in their place."
+        )
     if any(name.startswith("ShellToolMiddleware.") for name in agent.nodes):
-        raise ValueError("The shell of ShellToolMiddleware would not outlast a restart. Use a tool in its place.")
+        raise ValueError(
+            "The shell of ShellToolMiddleware would not outlast a restart. Use a tool in its place."
+        )
 
     async def loop(run: Run) -> Message:
         return await _Turn(run, options).answer(agent)
@@ -115,7 +121,8 @@ class _Turn:
         builder = copy(agent.builder)
         builder.input_schema = builder.state_schema
         builder.nodes = {
-            name: replace(spec, runnable=self._node(name, spec.runnable)) for name, spec in builder.nodes.items()
+            name: replace(spec, runnable=self._node(name, spec.runnable))
+            for name, spec in builder.nodes.items()
         }
         # A tool's node is sent only its call. The branch that sends it sees the reply as middleware left it.
         builder.branches = copy(builder.branches)
@@ -163,7 +170,10 @@ class _Turn:
         update = decode(data["update"])
         if not steering:
             return update
-        return [Command(update={"messages": steering}), *(update if isinstance(update, list) else [update or {}])]
+        return [
+            Command(update={"messages": steering}),
+            *(update if isinstance(update, list) else [update or {}]),
+        ]
 
     async def _call(self, node: Node, call: dict[str, Any], config: RunnableConfig) -> Any:
         await self._store(self._latest)
@@ -224,7 +234,11 @@ class _Turn:
                 await self._run.say(stored(message, usage))
 
     def _fresh(self, messages: list[BaseMessage]) -> list[AIMessage | ToolMessage]:
-        return [each for each in messages if isinstance(each, AIMessage | ToolMessage) and each.id not in self._known]
+        return [
+            each
+            for each in messages
+            if isinstance(each, AIMessage | ToolMessage) and each.id not in self._known
+        ]
 
     async def _reply(self, values: dict[str, Any]) -> Message:
         messages, typed = values["messages"], values.get("structured_response")

@@ -43,9 +43,12 @@ def stored(message: AIMessage | ToolMessage, usage: Usage, state: dict[str, Any]
             native=native,
         )
 
-    calls = [ToolCall(each["id"] or "", each["name"], json.dumps(each["args"])) for each in message.tool_calls]
+    calls = [
+        ToolCall(each["id"] or "", each["name"], json.dumps(each["args"])) for each in message.tool_calls
+    ]
     calls += [
-        ToolCall(each["id"] or "", each["name"] or "", each["args"] or "") for each in message.invalid_tool_calls
+        ToolCall(each["id"] or "", each["name"] or "", each["args"] or "")
+        for each in message.invalid_tool_calls
     ]
     model = message.response_metadata.get("model_name", "")
     return Message("assistant", (*words, *calls), model=model, usage=usage, native=native)

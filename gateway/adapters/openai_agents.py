@@ -17,6 +17,7 @@ from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 from attrs import astuple, evolve
 from openai.types.responses import ResponseCompletedEvent
+from pydantic_core import to_json
 
 from turnkeep.actors.api.agent import Agent
 from turnkeep.actors.contracts.control_flow import Interrupted, StopRun
@@ -28,7 +29,6 @@ from turnkeep.adapters.openai_agents_servers import connected
 from turnkeep.adapters.options import Options, adapted, deps_for, is_repeatable
 from turnkeep.adapters.steps import NoResult, model_step, tool_step
 from turnkeep.adapters.typed_json import decode, encode
-from pydantic_core import to_json
 
 SdkAgent = agents.Agent[Any]
 
@@ -247,7 +247,9 @@ class _Turn:
         if response is None:
             raise agents.ModelBehaviorError("The stream ended before its response was complete.")
         # Some servers send the items only one by one.
-        output = agents.ModelResponse.to_input_items(response.model_copy(update={"output": response.output or done}))
+        output = agents.ModelResponse.to_input_items(
+            response.model_copy(update={"output": response.output or done})
+        )
         return {**response.model_dump(mode="json", include={"id", "model", "usage"}), "output": output}
 
     async def _steered(self, given: list[Any]) -> list[Any]:
@@ -298,7 +300,9 @@ class _Turn:
             own.tool_arguments = arguments if approved == shown else json.dumps(approved)
             inside = _IN_TOOL.set(True)
             try:
-                output = await invoke_function_tool(function_tool=tool, context=own, arguments=own.tool_arguments)
+                output = await invoke_function_tool(
+                    function_tool=tool, context=own, arguments=own.tool_arguments
+                )
             finally:
                 _IN_TOOL.reset(inside)
             return {"output": encode(output), "usage": astuple(usage_of(own.usage))}
@@ -311,7 +315,9 @@ class _Turn:
             )
         except NoResult as failure:
             self._failures[id] = str(failure)
-            await self._store({"type": "function_call_output", "call_id": id, "output": str(failure)}, error=True)
+            await self._store(
+                {"type": "function_call_output", "call_id": id, "output": str(failure)}, error=True
+            )
             return str(failure)
 
         output, self._spent[id] = decode(data["output"]), Usage(*data["usage"])

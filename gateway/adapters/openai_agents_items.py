@@ -22,13 +22,17 @@ def reply_message(items: list[Item], model: str, usage: Usage) -> Message:
         if item["type"] == "function_call":
             content.append(ToolCall(item["call_id"], item["name"], item["arguments"]))
         elif item["type"] == "message":
-            content.append(Text("".join(each.get("text") or each.get("refusal", "") for each in item["content"])))
+            content.append(
+                Text("".join(each.get("text") or each.get("refusal", "") for each in item["content"]))
+            )
     return Message("assistant", tuple(content), model=model, usage=usage, native=json.dumps({_NATIVE: items}))
 
 
 def result_message(item: Item, tool: str, *, error: bool = False, usage: Usage | None = None) -> Message:
     output = item["output"]
-    texts = [output] if isinstance(output, str) else [each.get("text", f"[{each['type']}]") for each in output]
+    texts = (
+        [output] if isinstance(output, str) else [each.get("text", f"[{each['type']}]") for each in output]
+    )
     is_plain = isinstance(output, str) and item.keys() == {"type", "call_id", "output"}
     return Message(
         "tool",

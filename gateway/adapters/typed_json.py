@@ -1,6 +1,7 @@
 """A framework's objects as JSON that keeps their classes. It stays text, so that secrets can be scrubbed."""
 
 import dataclasses
+import math
 import sys
 from functools import lru_cache, reduce
 from typing import Any
@@ -15,6 +16,8 @@ def encode(value: object) -> Any:
     """What JSON and Pydantic cannot hold becomes its `str`."""
     if value is None or type(value) in (str, int, bool):
         return value
+    if type(value) is float:
+        return value if math.isfinite(value) else {_CLASS: "builtins:float", "data": str(value)}
     if type(value) is list:
         return [encode(each) for each in value]
     if type(value) is dict and all(type(key) is str and key != _CLASS for key in value):
@@ -29,9 +32,7 @@ def encode(value: object) -> Any:
     elif dataclasses.is_dataclass(value):
         data = {field.name: encode(getattr(value, field.name)) for field in dataclasses.fields(value)}
     else:
-        data = to_jsonable_python(value, fallback=str, inf_nan_mode="strings", bytes_mode="base64")
-        if isinstance(data, float):
-            return data
+        data = to_jsonable_python(value, fallback=str, round_trip=True, bytes_mode="base64")
     return {_CLASS: f"{kind.__module__}:{kind.__qualname__}", "data": data}
 
 

@@ -5,8 +5,8 @@ import asyncio
 import agents
 import pytest
 from agents import Agent, GuardrailFunctionOutput, function_tool, handoff
-from agents.testing import ScriptedModel, assistant_message, function_call
 from agents.extensions.handoff_filters import remove_all_tools
+from agents.testing import ScriptedModel, assistant_message, function_call
 from openai.types.responses import ResponseReasoningItem
 from pydantic import BaseModel
 
@@ -132,7 +132,9 @@ async def test_an_agent_as_a_tool_is_one_step_whose_usage_outlasts_a_restart(har
 
     class Provider(agents.ModelProvider):
         def get_model(self, name):
-            return {"inner": inner, "outer": Scripted(calls(Call("think", {"input": "?"}), Call("pay")))}[name]
+            return {"inner": inner, "outer": Scripted(calls(Call("think", {"input": "?"}), Call("pay")))}[
+                name
+            ]
 
     tools = [Agent("inner", model="inner").as_tool("think", "Think."), pay]
     config = agents.RunConfig(model_provider=Provider())

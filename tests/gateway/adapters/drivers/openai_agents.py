@@ -50,7 +50,9 @@ class Scripted(Model):
         response = Response.construct(
             id="resp_1",
             model="scripted",
-            output=[each.model_dump(exclude_unset=True) for each in [assistant_message(text)] * bool(text) + calls],
+            output=[
+                each.model_dump(exclude_unset=True) for each in [assistant_message(text)] * bool(text) + calls
+            ],
             usage={
                 "input_tokens": USAGE.input,
                 "output_tokens": USAGE.output,
@@ -83,7 +85,9 @@ def build(script, *tools, approve=(), output=None, mcp=None, specialist=None, **
         agent.mcp_servers.append(MCPServerStdio(parameters, client_session_timeout_seconds=None))
 
     if specialist:
-        second = Agent("second", model=Scripted(specialist[0]), tools=list(map(function_tool, specialist[1:])))
+        second = Agent(
+            "second", model=Scripted(specialist[0]), tools=list(map(function_tool, specialist[1:]))
+        )
         second.handoffs.append(agent)
         agent.handoffs.append(handoff(second, tool_name_override="specialist"))
 
