@@ -2,7 +2,7 @@
 
     python examples/openai_agents_host.py [MODEL]
 
-It needs the extra `openai-agents`, and no key: the default model is scripted. The conversation is in state.db.
+It needs the extra `openai-agents`, and no key: the default model is scripted. It writes state.db.
 """
 
 import asyncio

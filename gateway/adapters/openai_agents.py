@@ -135,9 +135,11 @@ class _Turn:
 
     async def answer(self, agent: SdkAgent, max_turns: int | None) -> Message:
         run, config = self._run, self._config
-        # No message gets past a guardrail: one from the user waits for a run of its own.
+        # Steering would get past an input guardrail, and streamed text past an output guardrail.
         self._takes_steering = not (agent.input_guardrails or config.input_guardrails)
-        self._streams = not any(each.output_guardrails for each in (config, *_team(agent, set())))
+        self._streams = not (
+            config.output_guardrails or any(each.output_guardrails for each in _team(agent, set()))
+        )
 
         result = self._result = agents.Runner.run_streamed(
             self._agent(agent),

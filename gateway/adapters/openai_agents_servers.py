@@ -18,7 +18,7 @@ class _Connection:
 
     async def _hold(self, server: MCPServer) -> None:
         try:
-            await server.connect()
+            await server.connect()  # type: ignore[no-untyped-call]
         except Exception as error:
             self.ready.set_exception(error)
             return
@@ -27,7 +27,7 @@ class _Connection:
         try:
             await self.unused.wait()
         finally:
-            await server.cleanup()
+            await server.cleanup()  # type: ignore[no-untyped-call]
 
 
 _connections: dict[int, _Connection] = {}

@@ -10,16 +10,22 @@ from agents.testing import ScriptedModel, assistant_message, function_call
 from openai.types.responses import ResponseReasoningItem
 from pydantic import BaseModel
 
+import turnkeep
 from tests.gateway.adapters.drivers.openai_agents import Scripted
 from tests.gateway.adapters.script import Call, calls, recite
 from turnkeep import Usage
 from turnkeep.adapters import from_openai_agents
+from turnkeep.adapters.openai_agents_servers import connected
 
 pytestmark = pytest.mark.harness(host="asyncio")
 
 
 class Receipt(BaseModel):
     euros: int
+
+
+async def shown(chat):
+    return [message async for message in chat.messages() if not message.hidden]
 
 
 async def decide(harness, chat, decision):
@@ -60,7 +66,7 @@ async def test_a_hand_off_calls_back_once_and_the_agents_are_left_as_they_were(h
     await decide(harness, chat, "allow-once")
 
     assert ((await turn.wait()).text, called) == ("paid", [1])
-    assert [each.tool async for each in chat.messages() if each.tool] == ["transfer_to_second", "pay"]
+    assert [each.tool for each in await shown(chat) if each.tool] == ["transfer_to_second", "pay"]
     assert [vars(each) for each in (first, first.model, second, transfer, pay)] == before
 
 
@@ -109,7 +115,7 @@ async def test_history_holds_a_result_as_its_guardrail_left_it(harness):
     chat = harness.session()
     await chat.ask("Go")
 
-    assert [each.text async for each in chat.messages()] == ["Go", "", "hidden", "hidden"]
+    assert [each.text for each in await shown(chat)] == ["Go", "", "hidden", "hidden"]
 
 
 async def test_steering_does_not_get_past_an_input_guardrail(harness):
@@ -171,3 +177,52 @@ async def test_the_next_turn_gets_reasoning_and_images_back_unchanged(harness):
     _, second, third = (call.input for call in model.calls)
     assert third[:4] == second
     assert (third[1], third[3]["output"][0]["type"]) == (thought, "input_image")
+
+
+async def test_no_text_gets_past_an_output_guardrail():
+    @agents.output_guardrail
+    async def never(context, agent, output):
+        return GuardrailFunctionOutput(None, tripwire_triggered=True)
+
+    async def script(seen):
+        yield "4242"
+
+    agent = from_openai_agents(Agent("a", model=Scripted(script), output_guardrails=[never]))
+    async with turnkeep.open_runtime(store=":memory:", agent=agent) as runtime:
+        async with runtime.session("k").watch() as events:
+            await runtime.session("k").send("Go")
+            async for event in events:
+                assert not isinstance(event, turnkeep.Delta)
+                if isinstance(event, turnkeep.Message) and event.settles:
+                    break
+
+    assert "OutputGuardrailTripwireTriggered" in event.text
+
+
+def test_runs_share_a_servers_connection_and_leave_the_users_own_alone():
+    class Server:
+        session, connections = None, 0
+
+        async def connect(self):
+            self.session, self.connections = asyncio.current_task(), self.connections + 1
+
+        async def cleanup(self):
+            assert self.session is asyncio.current_task()
+            self.session = None
+
+    async def use(server, passes):
+        async with connected(server):
+            for _ in range(passes):
+                await asyncio.sleep(0)
+                assert server.session
+
+    async def main():
+        server = Server()
+        await asyncio.gather(use(server, 1), use(server, 9))
+        assert (server.session, server.connections) == (None, 1)
+
+        await server.connect()
+        await use(server, 1)
+        assert (server.session, server.connections) == (asyncio.current_task(), 2)
+
+    asyncio.run(main())
