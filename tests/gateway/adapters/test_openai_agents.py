@@ -3,6 +3,8 @@
 import asyncio
 
 import agents
+import httpx2
+import openai
 import pytest
 from agents import Agent, GuardrailFunctionOutput, function_tool, handoff
 from agents.extensions.handoff_filters import remove_all_tools
@@ -13,6 +15,7 @@ from pydantic import BaseModel
 import turnkeep
 from tests.gateway.adapters.drivers.openai_agents import Scripted
 from tests.gateway.adapters.script import Call, calls, recite
+from tests.support import providers
 from turnkeep import Usage
 from turnkeep.adapters import from_openai_agents
 from turnkeep.adapters.openai_agents_servers import connected
@@ -188,13 +191,15 @@ async def test_no_text_gets_past_an_output_guardrail():
         yield "4242"
 
     agent = from_openai_agents(Agent("a", model=Scripted(script), output_guardrails=[never]))
-    async with turnkeep.open_runtime(store=":memory:", agent=agent) as runtime:
-        async with runtime.session("k").watch() as events:
-            await runtime.session("k").send("Go")
-            async for event in events:
-                assert not isinstance(event, turnkeep.Delta)
-                if isinstance(event, turnkeep.Message) and event.settles:
-                    break
+    async with (
+        turnkeep.open_runtime(store=":memory:", agent=agent) as runtime,
+        runtime.session("k").watch() as events,
+    ):
+        await runtime.session("k").send("Go")
+        async for event in events:
+            assert not isinstance(event, turnkeep.Delta)
+            if isinstance(event, turnkeep.Message) and event.settles:
+                break
 
     assert "OutputGuardrailTripwireTriggered" in event.text
 
@@ -226,3 +231,29 @@ def test_runs_share_a_servers_connection_and_leave_the_users_own_alone():
         assert (server.session, server.connections) == (asyncio.current_task(), 2)
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize("api", ["openai", "responses"])
+async def test_the_sdks_own_models_accept_the_history(api):
+    @function_tool
+    async def weather(city: str) -> str:
+        return "rain"
+
+    with providers.FakeProvider(api) as fake:
+        asked = [providers.Call("weather", {"city": city}) for city in ("Oslo", "Rome")]
+        fake.script(providers.Say("Looking.", asked, thinking="Two.", cached_tokens=7), providers.Say("Wet."))
+        http = httpx2.AsyncClient(trust_env=False, headers={"Connection": "close"})
+        client = openai.AsyncOpenAI(base_url=fake.base_url, api_key="key", http_client=http)
+        provider = agents.OpenAIProvider(openai_client=client, use_responses=api == "responses")
+        settings = agents.ModelSettings(
+            include_usage=True, store=False, response_include=["reasoning.encrypted_content"]
+        )
+        existing = Agent("a", model="fake", model_settings=settings, tools=[weather])
+        agent = from_openai_agents(existing, run_config=agents.RunConfig(model_provider=provider))
+
+        async with turnkeep.open_runtime(store=":memory:", agent=agent) as runtime:
+            first, second = [await (await runtime.session("k").send(text)).wait() for text in ("Go", "And?")]
+
+    assert not fake.refusals
+    assert (first.full_text, first.usage.cache_read) == ("Looking.\n\nWet.", 7)
+    assert (second.status, fake.requests[-1].results) == ("answered", ["rain", "rain"])
