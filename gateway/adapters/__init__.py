@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 from turnkeep.storage.extras import missing_extra
 
 if TYPE_CHECKING:
+    from turnkeep.adapters.langchain import from_langchain
+    from turnkeep.adapters.openai_agents import from_openai_agents
     from turnkeep.adapters.pydantic_ai import from_pydantic_ai
 
 __all__ = ["from_langchain", "from_openai_agents", "from_pydantic_ai"]
