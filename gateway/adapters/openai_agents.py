@@ -42,6 +42,8 @@ _HOSTED = (
     agents.WebSearchTool,
 )
 
+_FILTERED = "The conversation was handed off, and a filter removed this call's result."
+
 # An agent that runs as a tool inherits the model provider, but is part of that tool's step.
 _IN_TOOL: ContextVar[bool] = ContextVar("turnkeep.in_tool", default=False)
 
@@ -332,6 +334,10 @@ class _Turn:
         for item in reversed(self._result.new_items):
             if self._open and isinstance(item, agents.ToolCallOutputItem | agents.HandoffOutputItem):
                 await self._store(item.to_input_item())
+
+        # Without a result, later turns would read that the call was interrupted.
+        for id in list(self._open):
+            await self._store({"type": "function_call_output", "call_id": id, "output": _FILTERED})
 
     async def _store(self, item: Any, *, error: bool = False) -> None:
         id = item.get("call_id")

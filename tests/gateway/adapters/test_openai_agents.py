@@ -105,6 +105,17 @@ async def test_a_tool_with_a_schema_and_a_time_limit_can_wait_for_approval(harne
     assert result in (await turn.wait()).text
 
 
+async def test_the_turn_after_a_hand_off_starts_with_the_first_agent(harness):
+    async def script(seen):
+        yield Call("transfer_to_second") if len(seen) == 1 else seen[2].text
+
+    second = Agent("second", model=ScriptedModel([[assistant_message("Here.")]]))
+    harness.configure(agent=from_openai_agents(Agent("first", model=Scripted(script), handoffs=[second])))
+    chat = harness.session()
+
+    assert [(await chat.ask(text)).text for text in ("Go", "And?")] == ["Here.", '{"assistant": "second"}']
+
+
 async def test_history_holds_a_result_as_its_guardrail_left_it(harness):
     @agents.tool_output_guardrail
     def hide(data):
