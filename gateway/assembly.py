@@ -22,7 +22,7 @@ from turnkeep.actors.tools.mcp import McpServer, McpSetupError, open_mcp
 from turnkeep.actors.tools.mcp.settings import prepared
 from turnkeep.actors.tools.policy_audit import PolicyAudit
 from turnkeep.channels.control.settings import ControlSettings
-from turnkeep.config.agents import make_agents
+from turnkeep.config.agents import load_plugins, make_agents
 from turnkeep.config.converter import join
 from turnkeep.config.errors import ConfigError
 from turnkeep.config.schema import Config
@@ -47,10 +47,25 @@ class Assembly:
         self._mcp_servers = _mcp_servers(config)
         self._channels = _channels(config, required=serving)
         self._tracing = _tracing(config)
-        self.agent_for: Callable[[str], ResolvedAgent] = make_agents(config, lambda: self._mcp_tools())
+        self._plugins = load_plugins(config)
+        self._agents = self._make_agents(config)
+        self._revision = 0
         self.policy_audit = _policy_audit(config, self.agent_for(""))
         self.missing_servers: dict[str, str] = {}
         """The MCP servers that did not start when the tools were opened, each with the cause."""
+
+    def agent_for(self, key: str) -> ResolvedAgent:
+        return self._agents(key)
+
+    def reconfigure(self, config: Config) -> None:
+        """Give the sessions this configuration's agents. After a `ConfigError`, nothing has changed."""
+        self._agents = self._make_agents(config)
+        self._revision += 1
+        self.policy_audit.replace(_policy_audit(config, self.agent_for("")))
+        self.policy_audit.report(self._mcp_tools(), self.missing_servers)
+
+    def _make_agents(self, config: Config) -> Callable[[str], ResolvedAgent]:
+        return make_agents(config, lambda: self._mcp_tools(), self._plugins)
 
     @asynccontextmanager
     async def open_tools(self) -> AsyncIterator[ShellCommands]:
@@ -91,6 +106,7 @@ class Assembly:
                 drain=tables.gateway.drain,
                 resume=self._serving,
                 without_models=config.without_models,
+                revision=lambda: self._revision,
             ) as core,
             self._tracing(Runtime(core)),
         ):

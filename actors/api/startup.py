@@ -49,6 +49,7 @@ async def start_core(
     resume: bool = True,
     without_models: bool = False,
     timing: Timing | None = None,
+    revision: Callable[[], int] = int,
 ) -> AsyncIterator[Core]:
     """Leaving the block drains. Cancelling it stops at once, which the next start counts as a crash.
 
@@ -63,6 +64,8 @@ async def start_core(
         return await supervisor.ask(key, asked)
 
     services = Services(
+        agent_for=agent_for,
+        revision=revision,
         journal=Journal(store),
         feed=Feed(),
         commands=commands,
@@ -83,7 +86,7 @@ async def start_core(
         clock=Clock(timing.clock, timing.steady),
         secrets=secrets,
         codec=codec,
-        load=lambda key, stored, actor: load_session(key, agent_for(key), stored, services, actor),
+        load=lambda key, stored, actor: load_session(key, stored, services, actor),
         is_urgent=is_urgent,
     )
 

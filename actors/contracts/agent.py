@@ -19,6 +19,8 @@ from turnkeep.actors.contracts.workspaces import folder_name
 class ResolvedAgent:
     models: Sequence[Model]
     """The first choice, then its fallbacks."""
+    choices: Sequence[Model] = ()
+    """What `/model` may put in the first one's place."""
     workspace: Path
     """Holds one folder for each session, unless it is shared."""
     shared_workspace: bool = False
@@ -46,8 +48,21 @@ class ResolvedAgent:
     """Why `choose` failed. This agent then only stands in, and starts no work."""
 
     @property
-    def model_name(self) -> str:
-        return self.models[0].name if self.models else "the agent's own"
+    def offered_models(self) -> Sequence[Model]:
+        """None to a loop of the user's own, which calls what it likes."""
+        if self.loop or not self.models:
+            return ()
+        return (self.models[0], *(each for each in self.choices if each.name != self.models[0].name))
+
+    def models_for(self, choice: str | None) -> Sequence[Model]:
+        """The models to try in a session. A choice that is no longer offered counts as none."""
+        for model in self.offered_models[1:] if choice else ():
+            if model.name == choice:
+                return (model, *(each for each in self.models[1:] if each.name != choice))
+        return self.models
+
+    def model_name(self, choice: str | None = None) -> str:
+        return self.models_for(choice)[0].name if self.models else "the agent's own"
 
     def current_tools(self) -> dict[str, Tool]:
         return {tool.spec.name: tool for tool in (*self.changing_tools(), *self.tools)}

@@ -3,7 +3,6 @@
 import trio
 from attrs import evolve
 
-from turnkeep.actors.context.live_view import LiveView
 from turnkeep.actors.contracts import limits
 from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.secrets import Secrets
@@ -50,9 +49,7 @@ async def agent_named(scope: Scope, name: str) -> ResolvedAgent:
 
 async def choose_agent(scope: Scope, loop: Choosing) -> AgentChosen:
     name, services = name_to_choose_by(scope.state), scope.services
-    agent = await ask_chooser(scope.key, scope.agent, name, services.secrets)
+    agent = await ask_chooser(scope.key, services.agent_for(scope.key), name, services.secrets)
     if not agent.problem:
-        if agent.settings.context_window != scope.agent.settings.context_window:
-            scope.view = LiveView(services.journal, scope.key, scope.state, agent.settings.context_window)
-        scope.agent = agent
+        scope.adopt(agent)
     return AgentChosen(loop.ticket, name, agent.problem)

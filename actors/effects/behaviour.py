@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from attrs import evolve
 
 from turnkeep.actors.context.live_view import LiveView
-from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.entries import Noted
 from turnkeep.actors.contracts.messages import Entry
 from turnkeep.actors.effects.agents import ask_chooser
@@ -36,13 +35,13 @@ from turnkeep.storage.contract import Topic
 
 
 async def load_session(
-    key: str, agent: ResolvedAgent, stored: str | None, services: Services, actor: Reporter
+    key: str, stored: str | None, services: Services, actor: Reporter
 ) -> "SessionBehaviour":
     state = await services.journal.read_state(key, stored)
     if state.damage:
         log.error("Session %r takes nothing but a reset or a delete. %s", key, state.damage)
 
-    agent = await ask_chooser(key, agent, name_to_choose_by(state), services.secrets)
+    agent = await ask_chooser(key, services.agent_for(key), name_to_choose_by(state), services.secrets)
     view = LiveView(services.journal, key, state, agent.settings.context_window)
     return SessionBehaviour(Scope(key, agent, services, view, state, actor), stored)
 
@@ -51,6 +50,7 @@ class SessionBehaviour:
     def __init__(self, scope: Scope, stored: str | None) -> None:
         self._scope = scope
         self._facts = Facts(scope.key, scope.agent, scope.services.health.rest_left)
+        self._revision = scope.services.revision()
         self._damaged = stored if scope.state.damage else None
         self._parts = StateParts(() if self._damaged is not None else part_names(stored))
 
@@ -61,9 +61,17 @@ class SessionBehaviour:
     def step(
         self, state: State, mail: object, now: float, fetched: Fetched, clock: ClockSetting
     ) -> Step[State]:
-        if self._facts.agent is not self._scope.agent:
-            self._facts = evolve(self._facts, agent=self._scope.agent)
+        self._follow_agent()
         return step(state, mail, now, self._facts, fetched, clock)
+
+    def _follow_agent(self) -> None:
+        """A new configuration holds from the next step. A chosen agent stays until the next run chooses."""
+        scope, services = self._scope, self._scope.services
+        if self._revision != services.revision() and scope.agent.choose is None:
+            self._revision = services.revision()
+            scope.adopt(services.agent_for(scope.key))
+        if self._facts.agent is not scope.agent:
+            self._facts = evolve(self._facts, agent=scope.agent)
 
     def encode(self, state: State, writes: Writes) -> str:
         """A commit that only answers other gateways leaves a damaged state as it found it."""

@@ -113,7 +113,7 @@ async def _ask_model(scope: Scope, summary: Summary, messages: Sequence[Message]
 
     async with model_slot(scope, summary.ticket, urgent=summary.cause in ("overflow", "asked")):
         with trio.move_on_after(min(limits.SUMMARY_SECONDS, scope.agent.settings.timeout / 4)):
-            models = scope.agent.models
+            models = scope.models
             for model in [
                 *(each for each in models[:-1] if not scope.services.health.rest_left(each)),
                 *models[-1:],

@@ -1,6 +1,6 @@
 """One call to the model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from attrs import astuple, evolve
 
@@ -40,13 +40,14 @@ async def call_model(scope: Scope, loop: ToolLoop) -> ModelReplied | ModelFailed
         return ModelFailed(loop.ticket, "stopped", scope.services.secrets.scrub(str(stop))[:LONGEST_CAUSE])
 
     async with model_slot(scope, loop.ticket, urgent=not run.may_be_silent):
-        index = health.choose(agent.models, loop.tries.model if loop.tries else 0)
-        model = agent.models[index]
+        models = scope.models
+        index = health.choose(models, loop.tries.model if loop.tries else 0)
+        model = models[index]
         was_resting = health.rest_left(model) > 0
         try:
             reply = await _stream(scope, run, loop, model, request)
         except ModelError as error:
-            return await _failure(scope, loop, index, request, error, was_resting=was_resting)
+            return await _failure(scope, loop, models, index, request, error, was_resting=was_resting)
     health.answered(model)
 
     calls = await check_calls(scope, run, reply)
@@ -76,16 +77,23 @@ async def _stream(
 
 
 async def _failure(
-    scope: Scope, loop: ToolLoop, index: int, request: ModelRequest, error: ModelError, *, was_resting: bool
+    scope: Scope,
+    loop: ToolLoop,
+    models: Sequence[Model],
+    index: int,
+    request: ModelRequest,
+    error: ModelError,
+    *,
+    was_resting: bool,
 ) -> ModelFailed:
     agent, scrub = scope.agent, scope.services.secrets.scrub
-    model = agent.models[index]
+    model = models[index]
     if error.detail:
         said = scrub(error.detail)[:LONGEST_CAUSE]
         log.warning("Session %r: the server of %s said %r", scope.key, model.name, said)
 
     failed = ModelFailed(loop.ticket, error.kind, scrub(str(error))[:LONGEST_CAUSE], error.retry_after, index)
-    if index + 1 < len(agent.models):
+    if index + 1 < len(models):
         patience = agent.settings.model_retries
         rests = scope.services.health.failed(model, error, probe=was_resting, patience=patience)
         return evolve(failed, rests=rests)

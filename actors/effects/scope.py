@@ -12,6 +12,7 @@ from turnkeep.actors.context.journal import Journal
 from turnkeep.actors.context.live_view import LiveView
 from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.messages import Entry
+from turnkeep.actors.contracts.model import Model
 from turnkeep.actors.contracts.replies import Carrier
 from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.contracts.tool import Commands
@@ -39,6 +40,9 @@ class Committed:
 class Services:
     """What all the sessions of a gateway share."""
 
+    agent_for: Callable[[str], ResolvedAgent]
+    revision: Callable[[], int] = int
+    """It changes when `agent_for` does."""
     journal: Journal
     feed: Feed
     commands: Commands
@@ -75,6 +79,16 @@ class Scope:
     def run(self) -> OpenRun:
         assert self.state.run is not None, "a run's effects are cancelled with it"
         return self.state.run
+
+    @property
+    def models(self) -> Sequence[Model]:
+        return self.agent.models_for(self.state.model)
+
+    def adopt(self, agent: ResolvedAgent) -> None:
+        window = agent.settings.context_window
+        if window != self.agent.settings.context_window:
+            self.view = LiveView(self.services.journal, self.key, self.state, window)
+        self.agent = agent
 
 
 def event_fields(

@@ -5,22 +5,21 @@ so it happens exactly once, and is safe to repeat.
 """
 
 import json
-from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from turnkeep.actors.context.journal import erased_through
 from turnkeep.actors.contracts import checks, limits
 from turnkeep.actors.contracts.messages import Message
 from turnkeep.actors.contracts.refusal import Refused
-from turnkeep.actors.contracts.settings import zone_named
 from turnkeep.actors.contracts.text import cut, preview
+from turnkeep.actors.contracts.times import read_moment
 from turnkeep.actors.contracts.tool import Tool, ToolContext, ToolError
 from turnkeep.actors.effects.scope import Scope
 from turnkeep.actors.effects.tool_calls import Question
 from turnkeep.actors.effects.tool_context import SessionContext
 from turnkeep.actors.session.jobs import KillJob, StartCommand
 from turnkeep.actors.session.saved_values import SetState
-from turnkeep.actors.session.schedules import AddSchedule, Missed, RemoveSchedule
+from turnkeep.actors.session.schedules import AddSchedule, Missed, RemoveSchedule, listed
 from turnkeep.actors.session.subagents import Spawn
 from turnkeep.actors.tools.function import tool
 
@@ -116,16 +115,14 @@ async def schedule(
     if action == "remove":
         return RemoveSchedule(_required(id, "id"))
     if action == "list":
-        lines = [
-            f"{item.id}, next at {datetime.fromtimestamp(item.next_at, zone_named(item.timezone))}: "
-            f"{preview(item.message, 200)}"
-            for item in scope.state.schedules
-        ]
-        return "\n".join(lines) or "There are no schedules."
+        return listed(scope.state.schedules)
 
     if at is not None and delay is not None:
         raise ToolError("Give `at` or `delay`, not both.")
-    moment = _moment(at, timezone or scope.agent.settings.timezone) if at else None
+    try:
+        moment = read_moment(at, timezone or scope.agent.settings.timezone) if at else None
+    except ValueError as error:
+        raise ToolError(str(error)) from None
     moment = moment if delay is None else scope.services.clock() + delay
     return AddSchedule(
         message,
@@ -136,14 +133,6 @@ async def schedule(
         missed,
         checks.metadata_json(context.metadata, scope.services.secrets),
     )
-
-
-def _moment(text: str, timezone: str | None) -> float:
-    try:
-        moment = datetime.fromisoformat(text)
-        return (moment if moment.tzinfo else moment.replace(tzinfo=zone_named(timezone))).timestamp()
-    except ValueError as error:
-        raise ToolError(str(error)) from None
 
 
 @tool(repeatable=True)

@@ -113,7 +113,7 @@ def _leave_tombstone(draft: Draft[ResetsState]) -> None:
     draft.state.checkpoint = draft.state.metadata = ""
     draft.state.agent_name, draft.state.paused, draft.state.usage = None, False, NO_USAGE
     draft.state.route = None
-    draft.state.queue_mode = None
+    draft.state.queue_mode = draft.state.model = None
     draft.state.undeliverable = ()
     erasure.claim(draft, draft.state.generation - 1)
 

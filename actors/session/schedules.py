@@ -1,6 +1,7 @@
 """Schedules. A firing and the next time are one commit, and ticks that were missed count as one."""
 
 import math
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal, TypedDict
 
@@ -109,6 +110,15 @@ def remove(draft: Draft[SchedulesState], request: RemoveSchedule) -> Unscheduled
     schedule = pick(draft.state.schedules, request.id, "schedule")
     draft.state.schedules = without(draft.state.schedules, schedule)
     return {"id": schedule.id, "removed": True}
+
+
+def next_time(schedule: Schedule) -> str:
+    return datetime.fromtimestamp(schedule.next_at, zone_named(schedule.timezone)).isoformat(" ", "seconds")
+
+
+def listed(schedules: Sequence[Schedule]) -> str:
+    lines = [f"{each.id}, next at {next_time(each)}: {preview(each.message, 200)}" for each in schedules]
+    return "\n".join(lines) or "There are no schedules."
 
 
 def fire(draft: Draft[SchedulesState]) -> None:

@@ -10,7 +10,15 @@ from turnkeep.actors.contracts.approvals import Decision
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.settings import QUEUE_MODES
 from turnkeep.actors.contracts.text import duration, preview
-from turnkeep.actors.session import aborts, approvals, compaction, history_edits, jobs, resets
+from turnkeep.actors.session import (
+    aborts,
+    approvals,
+    compaction,
+    history_edits,
+    jobs,
+    resets,
+    schedule_command,
+)
 from turnkeep.actors.session.aborts import Abort
 from turnkeep.actors.session.approvals import Resolve
 from turnkeep.actors.session.draft import Draft, pick
@@ -70,11 +78,11 @@ def _status(draft: Draft[DraftState], turn: OpenTurn, words: list[str]) -> str:
     mode = draft.state.queue_mode or draft.settings.queue
     lines = [
         f"Generation {draft.state.generation}, {status.activity}.",
-        f"Model: {draft.agent.model_name}. Queue mode: {mode}.",
+        f"Model: {draft.agent.model_name(draft.state.model)}. Queue mode: {mode}.",
         *(["A person has taken over."] if status.paused else []),
         *(
             f"{model.name} keeps failing. It rests for {duration(left)}, while its fallback serves."
-            for model in draft.agent.models
+            for model in draft.agent.models_for(draft.state.model)
             if (left := draft.facts.rest_left(model))
         ),
         *(f'"{open.text}" ({duration(draft.now - open.at)}): {open.why}' for open in status.turns[:10]),
@@ -140,6 +148,23 @@ def _jobs(draft: Draft[DraftState], turn: OpenTurn, words: list[str]) -> str:
             raise Refused("Write /jobs, /jobs output ID or /jobs kill ID.")
 
 
+def _model(draft: Draft[DraftState], turn: OpenTurn, words: list[str]) -> str:
+    agent, wanted = draft.agent, " ".join(words).lower()
+    names = [model.name for model in agent.offered_models]
+    if wanted:
+        found = [name for name in names if name.lower() == wanted]
+        found = found or [name for name in names if name.lower().partition(":")[2] == wanted]
+        if len(found) != 1:
+            raise Refused(f"Name one of {', '.join(names)}." if names else "This agent calls its own model.")
+        draft.state.model = None if found[0] == names[0] else found[0]
+
+    current = agent.model_name(draft.state.model)
+    if wanted:
+        return f"The model is now {current}."
+    others = ", ".join(name for name in names if name != current)
+    return f"The model is {current}." + (f" You can switch to {others}." if others else "")
+
+
 def _approve(draft: Draft[DraftState], turn: OpenTurn, words: list[str]) -> str:
     always = bool(words) and words[-1] in ("always", "allow-always")
     typed = words[:-1] if words and words[-1] in ("always", "allow-always", "once", "allow-once") else words
@@ -175,6 +200,10 @@ COMMANDS = {
     "undo": Command("Take back the last turn", _undo, privileged=True),
     "compact": Command("Summarise the conversation to make room", _compact, privileged=True),
     "queue": Command("Choose what a message does during a run", _queue, True, "[MODE]"),
+    "model": Command("Show or switch the model", _model, True, "[NAME]"),
+    "schedules": Command(
+        "List, add or remove schedules", schedule_command.act, True, "[add WHEN TEXT | remove ID]"
+    ),
     "jobs": Command("List, read or end background jobs", _jobs, usage="[output ID | kill ID]"),
     "approve": Command("Allow a tool call", _approve, True, "[ID] [always]"),
     "deny": Command("Refuse a tool call", _deny, True, "[ID] [REASON]"),

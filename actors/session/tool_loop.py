@@ -177,10 +177,11 @@ def model_failed(draft: Draft[SubagentsState], report: ModelFailed) -> None:
         return
 
     run, loop = current_run(draft), _loop(draft)
-    tries, settings, models = loop.tries or Tries(), draft.settings, draft.agent.models
+    tries, settings, models = loop.tries or Tries(), draft.settings, draft.agent.models_for(draft.state.model)
     if report.model is not None and report.model > tries.model:
         tries = evolve(tries, model=report.model, failures=0)
-    name = "" if report.model is None else models[report.model].name
+    # The models may have changed during the call.
+    name = models[report.model].name if report.model is not None and report.model < len(models) else ""
 
     wait = draft.backoff(tries.failures + 1, report.retry_after)
     worth_waiting = not report.rests and draft.now + wait < run.deadline(settings.timeout)

@@ -45,6 +45,8 @@ class TurnsState(OutboxState, HooksState):
     queue: tuple[OpenTurn, ...] = ()
     queue_mode: QueueMode | None = None
     """Set by `/queue`."""
+    model: str | None = None
+    """Set by `/model`."""
 
 
 def turn_mark(turn_id: str) -> str:

@@ -24,6 +24,9 @@ class PolicyAudit:
         self._known = known
         self._reported: list[str] = []
 
+    def replace(self, other: "PolicyAudit") -> None:
+        self._policies, self._known = other._policies, other._known
+
     def mistakes(self, mcp_tools: Sequence[Tool], awaited: Collection[str]) -> Iterator[str]:
         """An entry that may be for one of the `awaited` servers is judged when its tools are known."""
         for name, count in Counter([*self._known, *(tool.spec.name for tool in mcp_tools)]).items():

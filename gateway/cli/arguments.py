@@ -101,6 +101,24 @@ def _add_session_commands(add: AddCommand) -> None:
     actions.add_argument("--output", metavar="ID", help="print this job's output")
     actions.add_argument("--kill", metavar="ID", help="end this job")
 
+    _add_schedules(add("schedules", "schedules:schedules", "list schedules, add one, or remove one"))
+
+
+def _add_schedules(schedules: ArgumentParser) -> None:
+    _add_key(schedules, nargs="?", help="the session (default: all)")
+    actions = schedules.add_mutually_exclusive_group()
+    actions.add_argument("--add", metavar="TEXT", help="wake the session with this message")
+    actions.add_argument("--remove", metavar="ID", help="remove this schedule")
+    when = schedules.add_mutually_exclusive_group()
+    when.add_argument("--at", metavar="TIME", help='once, such as "2030-01-31 09:00"')
+    when.add_argument("--in", dest="delay", metavar="DURATION", help="once, such as 20m from now")
+    when.add_argument("--every", metavar="DURATION", help="again and again, such as 2h")
+    when.add_argument("--cron", metavar="EXPRESSION", help='such as "0 9 * * 1-5"')
+    schedules.add_argument("--timezone", metavar="ZONE", help="for --at and --cron, such as Europe/Oslo")
+    schedules.add_argument(
+        "--missed", choices=("once", "skip"), default="once", help="for times at which no gateway runs (once)"
+    )
+
 
 def _add_read_commands(add: AddCommand) -> None:
     sessions = add("sessions", "lists:sessions", "list the sessions")

@@ -31,7 +31,11 @@ async def chat(config: Config, arguments: Namespace) -> int:
         only_for_commands = ControlSettings(token=new_token(), port=0)
         async with listening(config, core, only_for_commands):
             agent = config.tables.agent
-            who = f"the agent {agent}" if agent else f"the model {core.agent_for(key).model_name}"
+            who = (
+                f"the agent {agent}"
+                if agent
+                else f"the model {core.agent_for(key).model_name((await core.state(key)).model)}"
+            )
             code = await _talk(LocalBackend(session), f"Session {key}, with {who}.")
             await core.writer().drain(min(LEAVING_SECONDS, config.tables.gateway.drain))
             if (await session.status()).turns:

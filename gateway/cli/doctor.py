@@ -71,7 +71,7 @@ def _describe(config: Config, agent: ResolvedAgent) -> str:
         return f"{config.tables.agent} chooses each session's agent."
     if agent.loop:
         return f"The agent {config.tables.agent} has its own loop, and {hooks}."
-    return f"The model is {agent.model_name}, with {tools} and {hooks}."
+    return f"The model is {agent.model_name()}, with {tools} and {hooks}."
 
 
 def _environment(config: Config) -> Iterator[Finding]:

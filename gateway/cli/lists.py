@@ -48,7 +48,7 @@ async def sessions(config: Config, arguments: Namespace) -> None:
 
 async def turns(config: Config, arguments: Namespace) -> None:
     async with open_for_reading(config) as runtime:
-        statuses = await _chosen(runtime, arguments.key, Topic.TURNS)
+        statuses = await chosen(runtime, arguments.key, Topic.TURNS)
         found = [(each.key, turn) for each in statuses for turn in each.turns]
 
     if arguments.json:
@@ -62,7 +62,7 @@ async def turns(config: Config, arguments: Namespace) -> None:
 
 async def jobs(config: Config, arguments: Namespace) -> None:
     async with open_for_reading(config) as runtime:
-        statuses = await _chosen(runtime, arguments.key, Topic.JOBS)
+        statuses = await chosen(runtime, arguments.key, Topic.JOBS)
         found = [(each.key, job) for each in statuses for job in each.jobs]
         if arguments.key:
             found = [(arguments.key, job) for job in await runtime.session(arguments.key).jobs()]
@@ -95,7 +95,7 @@ async def approvals(config: Config, arguments: Namespace) -> None:
 
 async def waits(config: Config, arguments: Namespace) -> None:
     async with open_for_reading(config) as runtime:
-        statuses = await _chosen(runtime, arguments.key, Topic.WAITS)
+        statuses = await chosen(runtime, arguments.key, Topic.WAITS)
         found = [(each.key, wait) for each in statuses for wait in each.waits]
 
     if arguments.json:
@@ -111,7 +111,7 @@ async def waits(config: Config, arguments: Namespace) -> None:
 
 async def pending(runtime: Runtime, key: str | None) -> list[Approval]:
     """Each once, though a subagent's approval is listed in its parent too."""
-    statuses = await _chosen(runtime, key, Topic.APPROVALS)
+    statuses = await chosen(runtime, key, Topic.APPROVALS)
     return list({each.id: each for status in statuses for each in status.approvals}.values())
 
 
@@ -130,7 +130,7 @@ async def existing(runtime: Runtime, key: str) -> SessionStatus:
     return status
 
 
-async def _chosen(runtime: Runtime, key: str | None, topic: Topic) -> list[SessionStatus]:
+async def chosen(runtime: Runtime, key: str | None, topic: Topic) -> list[SessionStatus]:
     if key is None:
         return [status async for status in sessions_with(core_of(runtime).journal, topic)]
     return [await existing(runtime, key)]

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 import trio
 from attrs import evolve
 
+from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.messages import Message, Text
 from turnkeep.actors.contracts.model import Model, ModelError, ModelReply, ModelRequest
 from turnkeep.actors.contracts.secrets import Secrets
@@ -48,11 +49,11 @@ async def call_models(config: Config, assembly: Assembly) -> list[Finding]:
 
             instructions, tools = instructions_and_tools(agent, agent.current_tools())
             request = ModelRequest(instructions, [QUESTION], tools, "doctor")
-            for place, model in enumerate(agent.models):
+            for model, role in _roles(agent):
                 pairing = (id(model), *(tool.name for tool in tools))
                 if pairing not in asked:
                     asked.add(pairing)
-                    label = model.name + (f" (fallback {place})" if place else "") + scope
+                    label = model.name + role + scope
                     findings.append(await _call(label, model, request, config.secrets))
     return findings
 
@@ -106,3 +107,10 @@ def _explain(error: ModelError) -> str:
 
     said = " ".join(error.detail.split())
     return f"{text} The server said: {said}" if said and said not in text else text
+
+
+def _roles(agent: ResolvedAgent) -> Iterator[tuple[Model, str]]:
+    for place, model in enumerate(agent.models):
+        yield model, f" (fallback {place})" if place else ""
+    for model in agent.offered_models[1:]:
+        yield model, " (a choice)"

@@ -63,6 +63,12 @@ class RemoteSession:
     async def kill_job(self, job_id: str) -> None:
         await self._change(methods.JobsKill(key=self._key, id=job_id))
 
+    async def schedule(self, message: str, **when: Any) -> str:
+        return (await self._change(methods.SchedulesAdd(key=self._key, message=message, **when))).id
+
+    async def unschedule(self, schedule_id: str) -> None:
+        await self._change(methods.SchedulesRemove(key=self._key, id=schedule_id))
+
     async def import_file(
         self, path: Path, force: bool, progress: Callable[[events.ImportProgress], None]
     ) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from turnkeep.channels.control.settings import ControlSettings, Token
 from turnkeep.cli.allocator import return_large_blocks
 from turnkeep.cli.discovery import APPROVER, TOKEN_VARIABLE, Announcement, announced, gateway_token, new_token
 from turnkeep.cli.output import Failure, tell
+from turnkeep.cli.reload import reload
 from turnkeep.cli.store_lock import claimed_store
 from turnkeep.config.errors import ConfigError
 from turnkeep.config.schema import Config
@@ -45,8 +46,16 @@ async def serve(config: Config, arguments: Namespace) -> None:
     check_control_settings(config)
     shutdown = _Shutdown(trio.Event())
 
-    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+    async def reload_at(hangups: AsyncIterator[int]) -> None:
+        async for _ in hangups:
+            reload(config, arguments, assembly)
+
+    with (
+        trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals,
+        trio.open_signal_receiver(signal.SIGHUP) as hangups,
+    ):
         async with background() as nursery:
+            nursery.start_soon(reload_at, hangups)
             nursery.start_soon(_handle_signals, signals, shutdown, nursery.cancel_scope)
             await _serve(config, assembly, shutdown)
 

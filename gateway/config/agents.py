@@ -1,5 +1,6 @@
 """The agent for each session key: the configuration's or the user's, changed by `[sessions]` tables."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -59,10 +60,13 @@ async def _never(given: object) -> NoReturn:
 
 
 def make_agents(
-    config: Config, changing_tools: Callable[[], Sequence[Tool]] = tuple
+    config: Config,
+    changing_tools: Callable[[], Sequence[Tool]] = tuple,
+    plugins: Sequence[Plugin] | None = None,
 ) -> Callable[[str], ResolvedAgent]:
     """Load plugins and instructions, and check every model now, so that no mistake waits for a message."""
-    default = _with_user_agent(config, evolve(_default_agent(config), changing_tools=changing_tools))
+    plugins = load_plugins(config) if plugins is None else plugins
+    default = _with_user_agent(config, evolve(_default_agent(config, plugins), changing_tools=changing_tools))
     _check_policy(config, default, config.tables.tools.policy, "tools.policy")
     overrides = {
         pattern: _changes(config, default, override, join("sessions", pattern))
@@ -77,7 +81,7 @@ def make_agents(
 
     @lru_cache(AGENTS_REMEMBERED)
     def adopted(agent: ResolvedAgent) -> ResolvedAgent:
-        for value in keys_of(agent.models):
+        for value in keys_of([*agent.models, *agent.choices]):
             config.secrets.add(value)
         if config.without_models:
             models = [UnusedModel(model.name) for model in agent.models]
@@ -122,10 +126,9 @@ def _with_user_agent(config: Config, base: ResolvedAgent) -> ResolvedAgent:
         raise ConfigError(f"The agent {reference}: {error}") from None
 
 
-def _default_agent(config: Config) -> ResolvedAgent:
+def _default_agent(config: Config, plugins: Sequence[Plugin]) -> ResolvedAgent:
     tables = config.tables
     models = _models(config, tables.model, "model")
-    plugins = [_plugin(config, name) for name in dict.fromkeys(tables.plugins)]
 
     try:
         agent = make_agent(
@@ -140,7 +143,9 @@ def _default_agent(config: Config) -> ResolvedAgent:
         )
     except ValueError as error:
         raise ConfigError(f"{config.source}: {error}") from None
-    return evolve(agent, shared_workspace=tables.shared_workspace)
+    return evolve(
+        agent, shared_workspace=tables.shared_workspace, choices=_choices(config, tables.model, "model")
+    )
 
 
 def _changes(config: Config, default: ResolvedAgent, override: Override, path: str) -> dict[str, Any]:
@@ -156,9 +161,14 @@ def _changes(config: Config, default: ResolvedAgent, override: Override, path: s
     if override.model != ModelTable():
         model = config.tables.model.changed(override.model)
         changes["models"] = _models(config, model, f"{path}.model")
+        changes["choices"] = _choices(config, model, f"{path}.model")
         changes["context_window"] = _settings(config.tables, model).context_window
 
     return changes
+
+
+def load_plugins(config: Config) -> list[Plugin]:
+    return [_plugin(config, name) for name in dict.fromkeys(config.tables.plugins)]
 
 
 def _plugin(config: Config, name: str) -> Plugin:
@@ -179,6 +189,17 @@ def _models(config: Config, table: ModelTable, path: str) -> tuple[Model, ...]:
         for index, fallback in enumerate(table.fallbacks or ())
     ]
     return (_model(config, table, f"{config.source}: {path}"), *fallbacks)
+
+
+def _choices(config: Config, table: ModelTable, path: str) -> tuple[Model, ...]:
+    place = f"{config.source}: {path}.choices"
+    models = tuple(
+        _model(config, each, f"{place}[{index}]") for index, each in enumerate(table.choices or ())
+    )
+    for name, count in Counter(model.name for model in models).items():
+        if count > 1:
+            raise ConfigError(f"{place}: {count} are named {name}, so /model could not tell them apart.")
+    return models
 
 
 def _model(config: Config, table: ModelChoice, place: str) -> Model:

@@ -21,6 +21,7 @@ from turnkeep.storage.contract import StoreError
 from turnkeep.storage.locations import MEMORY, is_postgres, sqlite_path
 
 DEFAULT_FILE = "turnkeep.toml"
+NO_FILE = "configuration"
 FILE_BYTES = 4 * 1024**2
 
 VARIABLES = {
@@ -42,7 +43,7 @@ def load_config(flags: Mapping[str, Any], *, secrets: Secrets | None = None) -> 
     named = chosen["config"]
     file = Path(os.path.expanduser(DEFAULT_FILE if named is None else named)).absolute()
     found = named is not None or os.path.lexists(file)
-    source = str(file) if found else "configuration"
+    source = str(file) if found else NO_FILE
     tables = structure(_parse(file), Tables, source) if found else Tables()
 
     # A relative path in a flag or variable starts at the working directory.

@@ -46,12 +46,13 @@ class ModelChoice:
 class ModelTable(ModelChoice):
     context_window: Count | None = None
     fallbacks: tuple[ModelChoice, ...] | None = None
+    choices: tuple[ModelChoice, ...] | None = None
 
     def changed(self, changes: "ModelTable") -> "ModelTable":
         """A server, its key and its options belong together, so none is carried over to another."""
         start = self
         if self.provider and changes.provider and changes.provider != self.provider:
-            start = ModelTable(fallbacks=self.fallbacks)
+            start = ModelTable(fallbacks=self.fallbacks, choices=self.choices)
         elif (self.name or self.base_url) and changes.base_url and changes.base_url != self.base_url:
             start = evolve(self, api_key="" if self.api_key is not None else None, headers=None, api=None)
 

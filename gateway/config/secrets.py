@@ -14,7 +14,10 @@ def secrets_of(config: Config) -> list[tuple[str, str]]:
     """Each with its variable or setting. Those in `[mcp]` tables are added when the servers are set up."""
     tables = config.tables
     firsts = [tables.model, *(override.model for override in tables.sessions.values())]
-    models = [*firsts, *(fallback for model in firsts for fallback in model.fallbacks or ())]
+    models = [
+        *firsts,
+        *(other for each in firsts for other in (*(each.fallbacks or ()), *(each.choices or ()))),
+    ]
 
     addresses = [(config.store, "store"), (tables.store, "store")]
     addresses += [(model.base_url or "", "base_url") for model in models]

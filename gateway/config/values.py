@@ -12,6 +12,7 @@ from turnkeep.actors.contracts.conversion import Shape
 from turnkeep.actors.contracts.limits import DAY, LONGEST_WAIT
 from turnkeep.actors.contracts.settings import zone_named
 from turnkeep.actors.contracts.shapes import JSON_SHAPES, UNSPOKEN_NONE, instance_of
+from turnkeep.actors.contracts.times import read_duration
 
 Seconds = NewType("Seconds", float)
 """More than 0."""
@@ -22,18 +23,6 @@ CountOrZero = NewType("CountOrZero", int)
 Port = NewType("Port", int)
 TimeOfDay = NewType("TimeOfDay", str)
 Zone = NewType("Zone", str)
-
-UNITS = {
-    **dict.fromkeys(("ms", "millisecond", "milliseconds"), 0.001),
-    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
-    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
-    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3_600.0),
-    **dict.fromkeys(("d", "day", "days"), DAY),
-    **dict.fromkeys(("w", "week", "weeks"), 7 * DAY),
-}
-NUMBER = r"(?:\d+(?:\.\d+)?|\.\d+)"
-DURATION_PART = re.compile(rf"({NUMBER})\s*([a-z]+)\s*")
-LONGEST_DURATION_TEXT = 100
 
 KINDS = {
     bool: "true or false",
@@ -73,23 +62,10 @@ def port(value: float) -> int:
 
 def duration(value: str | float) -> float:
     """Seconds, from a number or from text such as "10m" or "1h 30m"."""
-    seconds = _read_duration(value) if isinstance(value, str) else value
+    seconds = read_duration(value) if isinstance(value, str) else value
     if not 0 <= seconds <= LONGEST_WAIT:
         raise ValueError(f"a duration is from 0 seconds to {LONGEST_WAIT / DAY:,.0f} days.")
     return float(seconds)
-
-
-def _read_duration(written: str) -> float:
-    plain = written.strip().lower()
-    if len(plain) <= LONGEST_DURATION_TEXT:
-        if re.fullmatch(NUMBER, plain):
-            return float(plain)
-
-        parts = DURATION_PART.findall(plain)
-        if parts and not DURATION_PART.sub("", plain) and all(unit in UNITS for _, unit in parts):
-            return sum(float(number) * UNITS[unit] for number, unit in parts)
-
-    raise ValueError(f'{written[:40]!r} is not a duration. Write seconds, or text like "30s", "10m" or "2d".')
 
 
 def positive_duration(value: str | float) -> float:

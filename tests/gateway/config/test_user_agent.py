@@ -66,7 +66,7 @@ async def test_the_operators_tables_win_and_its_key_is_a_secret(load, name):
         for _ in range(2 if agent.choose else 0):
             agent = await agent.choose(key, None)
         policy, settings = agent.policy_for(agent.tool_named("refund")), agent.settings
-        return agent.model_name, agent.instructions, policy, settings.context_window, settings.max_steps
+        return agent.model_name(), agent.instructions, policy, settings.context_window, settings.max_steps
 
     assert await describe("k") == ("openai:own", "Mine.", "ask-later", 128_000, 7)
     assert await describe("guest") == ("demo", "Theirs.", "deny", 9000, 7)
