@@ -38,6 +38,8 @@ async def test_sessions_of_format_1_are_found_by_topic_and_time(new_location, wa
 
 async def test_the_current_sample_was_committed_with_its_topics(location):
     load_sample(FORMAT_VERSION, location)
+    waiting = ["loop", "webhook"]
+    expected = EXPECTED | {Topic.TURNS: sorted(EXPECTED[Topic.TURNS] + waiting), Topic.WAITS: waiting}
     async with open_store(location, read_only=True) as store:
-        for topic in (Topic.TURNS, Topic.APPROVALS, Topic.JOBS, Topic.SCHEDULES):
-            assert [status.key async for status in sessions_with(Journal(store), topic)] == EXPECTED[topic]
+        for topic in (Topic.TURNS, Topic.APPROVALS, Topic.JOBS, Topic.SCHEDULES, Topic.WAITS):
+            assert [status.key async for status in sessions_with(Journal(store), topic)] == expected[topic]
