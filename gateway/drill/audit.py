@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from attrs import Factory, define
 
+from turnkeep.drill.agents import LOOP_SUFFIX
 from turnkeep.drill.client import HistoryMessage
 from turnkeep.drill.load import Load, Sent
 from turnkeep.drill.model import answer_to
@@ -52,6 +53,7 @@ class Audit:
         is_its_own = text == answer_to(message.id) if status == "answered" else message.text in text
         if stored and list(settlements) == [text] and is_its_own:
             self.counts["answered" if status == "answered" else "noticed"] += 1
+            self.counts["answered_by_loops"] += status == "answered" and message.key.endswith(LOOP_SUFFIX)
         else:
             self.faults["lost"].append(message.id)
 

@@ -9,8 +9,9 @@ import trio
 from attrs import Factory, define
 
 from turnkeep.actors.kernel.nurseries import background
+from turnkeep.drill.agents import LOOP_SUFFIX
 from turnkeep.drill.client import Rejected
-from turnkeep.drill.model import Cue
+from turnkeep.drill.model import Cue, answer_to
 from turnkeep.drill.plugin import EFFECTS, FOLDER_VARIABLE
 from turnkeep.drill.processes import STRAY, STUBBORN
 from turnkeep.drill.testbed import PATIENCE, Testbed, until
@@ -55,7 +56,7 @@ class Load:
         goal = len(self.sent) + PROGRESS_MESSAGES
         await until(lambda: len(self.sent) >= goal, "messages to be accepted")
 
-    async def talk(self, user: int) -> None:
+    async def talk(self, user: int, *, has_loop: bool = False) -> None:
         numbers = itertools.count(1)
         own: list[Sent] = []
 
@@ -63,10 +64,12 @@ class Load:
             if self.stopping:
                 return
 
-            key = f"user{user}:{burst // BURSTS_IN_A_SESSION}"
+            key = f"user{user}:{burst // BURSTS_IN_A_SESSION}{LOOP_SUFFIX * has_loop}"
             ids = [f"u{user}-{next(numbers)}" for _ in range(random.choice((1, 1, 2, 3)))]
             latest = [await self.send(key, id, _random_cue(id)) for id in ids]
             own += latest
+            for message in latest if has_loop else ():
+                await self._complete(message)
 
             if random.random() < 0.4:
                 latest.append(random.choice(own[-20:]))
@@ -76,18 +79,26 @@ class Load:
             for message in latest:
                 await self.wait(message)
 
+    async def _complete(self, message: Sent) -> None:
+        """It may come before the wait. It is refused if the turn has had a notice meanwhile."""
+        key, id = message.key, message.id
+        with suppress(Rejected):
+            await self.testbed.client.ask(
+                "waits.complete", key=key, id=id, value=answer_to(id), idempotencyKey=f"end-{id}"
+            )
+
     async def _submit(self, message: Sent, via: str = "") -> None:
         answer = await self.testbed.client.send(message.key, message.id, message.text, via=via)
         message.accepted += not answer["duplicate"]
 
 
 @asynccontextmanager
-async def under_load(testbed: Testbed, users: int) -> AsyncIterator[Load]:
+async def under_load(testbed: Testbed, users: int, *, loops: int = 0) -> AsyncIterator[Load]:
     """When the block ends, users finish what they have begun."""
     load = Load(testbed)
 
     async def talk(user: int) -> None:
-        await load.talk(user)
+        await load.talk(user, has_loop=user < loops)
         talking.remove(user)
 
     talking = set(range(users))

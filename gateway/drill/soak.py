@@ -18,6 +18,7 @@ from turnkeep.drill.testbed import Gateway, Testbed, open_testbed, until
 RESTARTER = (sys.executable, "-m", "turnkeep.drill.restarter")
 
 USERS = 16
+LOOP_USERS = 4
 PROGRESS_SECONDS = 10.0
 
 # The time to the next kill is counted in model calls, so that a slow machine tests as much as a fast one.
@@ -31,13 +32,15 @@ SHARE_OF_EARLY_KILLS = 0.15
 async def soak(report: Report, folder: Path, kills: int) -> None:
     report.begin(
         f"Soak: kill -9, {kills:,} times" if kills != 1 else "Soak: kill -9, once",
-        f"{USERS} users send messages, follow-ups and resends. The agent charges cards and runs commands.",
+        f"{USERS} users send messages, follow-ups and resends. The agent charges cards and runs commands. "
+        f"{LOOP_USERS} of them have a loop of their own, which also sleeps and waits for a webhook.",
     )
 
     async with open_testbed(folder / "soak") as testbed:
+        testbed.configure(keys='agent = "turnkeep.drill.agents:choose"')
         gateway = await testbed.start(wait=False, program=RESTARTER)
 
-        async with under_load(testbed, USERS) as load:
+        async with under_load(testbed, USERS, loops=LOOP_USERS) as load:
             start_seconds, told_at = 0.0, trio.current_time()
             for kill in range(1, kills + 1):
                 start_seconds = await _kill_once(testbed, gateway, start_seconds)

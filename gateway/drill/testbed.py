@@ -94,8 +94,8 @@ class Testbed:
             plugin.FOLDER_VARIABLE: str(folder),
         }
 
-    def configure(self, tables: str = "") -> None:
-        (self.folder / "turnkeep.toml").write_text(f"{CONFIG}\n{tables}\n")
+    def configure(self, tables: str = "", *, keys: str = "") -> None:
+        (self.folder / "turnkeep.toml").write_text(f"{keys}\n{CONFIG}\n{tables}\n")
 
     async def start(
         self, name: str = "gateway", *, wait: bool = True, program: Sequence[str] = TURNKEEP

@@ -40,6 +40,7 @@ def test_a_soak_accounts_for_every_message(tmp_path):
     assert result["kills"] == 5
     assert result["accepted"] == result["answered"] + result["noticed"] > 0
     assert result["side_effects"] > 0
+    assert result["answered_by_loops"] > 0
     assert [result[name] for name in ("lost", "doubled", "side_effects_repeated", "processes_left")] == [
         0
     ] * 4
