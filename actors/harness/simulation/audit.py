@@ -6,16 +6,20 @@ from contextlib import contextmanager
 
 import trio
 
-from turnkeep.actors.contracts.entries import JobEnded, Noted, Opened
+from turnkeep.actors.contracts.entries import JobEnded, Opened
 from turnkeep.actors.contracts.messages import Message
+from turnkeep.actors.contracts.tool import ToolError
 from turnkeep.actors.harness.checks.verdict import GuaranteeBroken
 from turnkeep.actors.harness.events import Logged, Stored, ToolRun
 from turnkeep.actors.harness.scenario import Harness
+from turnkeep.actors.harness.simulation.answers import unapproved_calls, wrong_answers
 from turnkeep.actors.harness.simulation.clients import Clients
 from turnkeep.actors.harness.simulation.durations import wrong_durations
 from turnkeep.actors.harness.simulation.fake_agent import FakeAgent
+from turnkeep.actors.harness.simulation.fake_loop import Declined
 from turnkeep.actors.harness.simulation.large_things import misplaced_large_things
 from turnkeep.actors.harness.simulation.plan import Plan, StoreFault
+from turnkeep.actors.harness.simulation.tenants import mixed_tenants, wrong_usage
 from turnkeep.actors.harness.timeline import Timeline
 from turnkeep.actors.kernel.logs import log
 
@@ -48,7 +52,11 @@ async def audit(
     timeline = harness.timeline
     if problems := [
         *_unstaged_faults(timeline),
-        *_unapproved_calls(timeline),
+        *unapproved_calls(timeline),
+        *wrong_answers(plan, timeline),
+        *mixed_tenants(plan, harness, agent.tenants),
+        *wrong_usage(plan, harness),
+        *agent.loop.problems(),
         *_incomplete_deletes(timeline),
         *await misplaced_large_things(harness),
         *wrong_durations(plan, timeline),
@@ -81,6 +89,9 @@ def _unstaged_faults(timeline: Timeline) -> Iterator[str]:
     for logged in timeline.of(Logged):
         if "Traceback" in logged.text and not any(name in logged.cause for name in STAGED_ERRORS):
             yield f"The runtime met a fault that the plan did not stage. {logged.text}"
+    for work in timeline.of(ToolRun):
+        if work.outcome == "raised" and not isinstance(work.result, ToolError | Declined):
+            yield f"{work.tool} met a fault that the plan did not stage: {work.result!r}"
 
 
 def _needless_lease_losses(plan: Plan, warnings: list[str]) -> Iterator[str]:
@@ -90,18 +101,6 @@ def _needless_lease_losses(plan: Plan, warnings: list[str]) -> Iterator[str]:
         for fault in plan.store_troubles
     ):
         yield from (f"The store was in reach. {text}" for text in warnings if "lease ended" in text)
-
-
-def _unapproved_calls(timeline: Timeline) -> Iterator[str]:
-    decisions: set[tuple[str, str]] = set()
-    for event in timeline.events:
-        if isinstance(event, Stored):
-            notes = [entry for entry in event.entries if isinstance(entry, Noted)]
-            decisions |= {(event.key, note.text) for note in notes if note.event == "approval"}
-        elif isinstance(event, ToolRun) and event.tool == "guarded":
-            own = [text for key, text in decisions if key == event.key]
-            if not any(f"({event.call_id}): allow" in text or "allow-always" in text for text in own):
-                yield f"In {event.key!r}, call {event.call_id} ran without approval."
 
 
 def _incomplete_deletes(timeline: Timeline) -> Iterator[str]:

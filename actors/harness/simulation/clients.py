@@ -13,8 +13,10 @@ from turnkeep.actors.contracts.entries import Compacted
 from turnkeep.actors.contracts.messages import Image, Message, Text, ToolCall
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.replies import Route
+from turnkeep.actors.harness.events import ToolRun
 from turnkeep.actors.harness.scenario import Harness
 from turnkeep.actors.harness.simulation.fake_agent import Staged
+from turnkeep.actors.harness.simulation.fake_loop import WAIT_NAME
 from turnkeep.actors.harness.simulation.plan import Ask, Say
 from turnkeep.actors.session.blobs import SMALLEST_ATTACHMENT
 from turnkeep.actors.session.history_edits import Append, Appendable
@@ -44,7 +46,13 @@ class Clients:
         turn = await self._persist(
             say,
             lambda session: session.send(
-                say.text, id=say.id, attachments=photos, queue=say.queue, hold=say.hold, route=route
+                say.text,
+                id=say.id,
+                attachments=photos,
+                queue=say.queue,
+                hold=say.hold,
+                route=route,
+                metadata={"tenant": say.tenant} if say.tenant else None,
             ),
         )
         return turn is not None
@@ -103,17 +111,42 @@ class Clients:
                 await _import(session, ask)
             case "fork":
                 await session.fork(f"{session.key}:fork:{id}", id=id)
+            case "pause":
+                await session.pause(id=id)
+            case "reply":
+                await session.reply(f"A person, {id}.", by="desk", id=id)
+            case "resume":
+                await session.resume(id=id)
+            case "set_agent_other" | "set_agent_loop" | "set_agent_broken" | "set_agent_hung":
+                await session.set_agent(ask.request.removeprefix("set_agent_"), id=id)
+            case "unset_agent":
+                await session.set_agent(None, id=id)
+            case "complete_latest":
+                # As a webhook does, which knows nothing of the wait: it may be early, late or repeated.
+                calls = [each for each in self._harness.timeline.of(ToolRun) if each.key == session.key]
+                ids = [each.call_id for each in calls if each.tool == "ship"]
+                await session.complete(ids[-1] if ids else WAIT_NAME, f"Parcel {id}.", id=id)
             case _:
                 await _act_on_status(session, ask)
 
 
 async def _act_on_status(session: Session, ask: Ask) -> None:
     status = await session.status()
+    # By chance alone, these would seldom come while there is something to answer.
+    for pause in (1, 2, 5) if ask.request in ("complete", "allow_edited") else ():
+        if not (status.waits or status.approvals):
+            await trio.sleep(pause)
+            status = await session.status()
+
     match ask.request:
         case "abort_oldest" if status.turns:
             await session.abort(status.turns[0].id, id=ask.id)
         case "allow" if status.approvals:
             await session.resolve(status.approvals[0].id, "allow-once", id=ask.id)
+        case "allow_edited" if status.approvals:
+            await session.resolve(status.approvals[0].id, "allow-once", arguments={"seconds": 3}, id=ask.id)
+        case "complete" if status.waits:
+            await session.complete(status.waits[0].id, f"Parcel {ask.id}.", id=ask.id)
         case "deny" if status.approvals:
             await session.resolve(status.approvals[-1].id, "deny", id=ask.id)
         case "kill_job" if status.jobs:

@@ -27,7 +27,7 @@ def _deadlines(timeline: Timeline) -> Iterator[str]:
         for entry in stored.entries:
             if isinstance(entry, Message) and entry.run and ":fork:" not in stored.key:
                 took = stored.at - began.setdefault((stored.key, entry.run), stored.at)
-                if entry.status == "timed_out" and entry.settles and took < TIMEOUT - SLACK:
+                if entry.settles and "the run timed out" in entry.text and took < TIMEOUT - SLACK:
                     yield f"In {stored.key!r}, a deadline of {TIMEOUT} s came after {took:g} s."
 
     for call in timeline.of(ModelCall):

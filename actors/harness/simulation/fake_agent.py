@@ -11,15 +11,20 @@ from contextvars import ContextVar
 from typing import Any
 
 import trio
+from attrs import evolve, frozen
 
+from turnkeep.actors.api.agent import Agent
+from turnkeep.actors.contracts.control_flow import HandOff, Wait
 from turnkeep.actors.contracts.hooks import HookEvent, ResetEvent
-from turnkeep.actors.contracts.messages import ToolCall
-from turnkeep.actors.contracts.model import ModelError, ModelRequest
+from turnkeep.actors.contracts.limits import DAY
+from turnkeep.actors.contracts.messages import ToolCall, Usage
+from turnkeep.actors.contracts.model import ModelError, ModelReply, ModelRequest
 from turnkeep.actors.contracts.settings import Settings
 from turnkeep.actors.contracts.tool import Tool, ToolContext
 from turnkeep.actors.harness.model import ScriptedModel, prompt_of
-from turnkeep.actors.harness.scenario import Harness
+from turnkeep.actors.harness.scenario import BUILTINS, Harness
 from turnkeep.actors.harness.script import call, stall
+from turnkeep.actors.harness.simulation.fake_loop import WAIT_SECONDS, FakeLoop
 from turnkeep.actors.harness.simulation.fake_threads import FakeThreads
 from turnkeep.actors.harness.simulation.plan import Plan
 from turnkeep.actors.tools.function import tool
@@ -27,6 +32,8 @@ from turnkeep.actors.tools.function import tool
 RESTART_SECONDS = (1, 5, 5, 5, 20, 60)
 """Longer each time, as a service manager waits."""
 TIMEOUT = 30
+PERSON_SECONDS = 300
+"""How long a turn waits for a person who has taken over."""
 PADDING = " and so on" * 40
 
 _CURRENT: ContextVar["FakeAgent"] = ContextVar("turnkeep.fake_agent")
@@ -37,14 +44,29 @@ class Staged(Exception):
 
 
 async def _work(context: ToolContext, seconds: float) -> str:
+    _CURRENT.get().tenants[context.session_key, context.call_id] = context.metadata.get("tenant", 0)
     await _CURRENT.get().threads.pass_through()
     context.emit("working")
     await trio.sleep(seconds)
     return "done"
 
 
+async def ship(seconds: float, background: bool) -> Wait:
+    await trio.sleep(seconds)
+    return Wait(WAIT_SECONDS, background)
+
+
+async def hand_off(name: str) -> HandOff:
+    return HandOff(name)
+
+
 async def stuck(seconds: float) -> None:
     await _CURRENT.get().threads.hang(seconds or math.inf)
+
+
+async def before_reset(event: ResetEvent) -> None:
+    """A hook that only one of the agents has."""
+    await trio.sleep(1)
 
 
 async def halt() -> None:
@@ -55,9 +77,23 @@ TOOLS: tuple[Tool, ...] = (
     tool(_work, name="charge"),
     tool(_work, name="lookup", repeatable=True),
     tool(_work, name="guarded", policy="ask"),
+    tool(_work, name="later"),
+    tool(ship),
+    tool(hand_off, repeatable=True),
     tool(stuck, repeatable=True),
     tool(halt),
 )
+
+
+@frozen
+class _Billed:
+    """Each reply costs one token."""
+
+    name: str
+    model: ScriptedModel
+
+    async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
+        return evolve(await self.model.complete(request, on_text), usage=Usage(output=1))
 
 
 class FakeAgent:
@@ -68,17 +104,38 @@ class FakeAgent:
         self._count = 0
         self._kills = 0
         self.threads = FakeThreads()
+        self.loop = FakeLoop(halt)
+        self.tenants: dict[tuple[str, str], int] = {}
+        """By session and call, the one that a tool was told of."""
+        self._choices = 0
+        self._agents = {
+            None: Agent(name="first", approver="chat"),
+            "other": Agent(name="other", hooks=[before_reset]),
+            "loop": Agent(name="loop", loop=self.loop.play, approver="chat"),
+        }
         _CURRENT.set(self)
 
-        fallback = ScriptedModel("fallback")
-        harness.model.default = fallback.default = self._respond
+        harness.model.default = self._respond
         harness.configure(
-            fallbacks=[fallback],
+            agent={"fixed": None, "loop": self._agents["loop"]}.get(plan.agent, self._choose),
+            model=_Billed("scripted", harness.model),
+            fallbacks=[_Billed("fallback", harness.model)],
+            builtin_tools=(*BUILTINS, "ask_user"),
             tools=TOOLS,
-            policy={"exec": "allow"},
+            policy={"exec": "allow", "later": "ask-later"},
             hooks=[] if plan.hooks == "none" else self._hooks(),
             settings=_settings(plan),
         )
+
+    async def _choose(self, key: str, name: str | None) -> Agent:
+        self._choices += 1
+        trouble = ("", "slow", "", "broken", "", "", "hung")[self._choices % 7]
+        problems = {name, trouble if self._plan.agent == "flaky" else ""}
+        if "broken" in problems:
+            raise Staged
+        if problems & {"slow", "hung"}:
+            await trio.sleep(math.inf if "hung" in problems else 2)
+        return self._agents[name]
 
     def kill_caller(self) -> None:
         """The latest event is the start of the effect that calls this."""
@@ -152,8 +209,14 @@ class FakeAgent:
 def _step(move: str, seconds: float, answer: str) -> object:
     wait = stall(seconds) if seconds else None
     match move:
-        case "charge" | "lookup" | "guarded" | "stuck":
+        case "charge" | "lookup" | "guarded" | "stuck" | "later":
             return call(move, seconds=seconds)
+        case "ship" | "ship_later":
+            return call("ship", seconds=seconds, background=move == "ship_later")
+        case "question":
+            return call("ask_user", question="Which one?", timeout=WAIT_SECONDS)
+        case "to_other" | "to_loop" | "to_broken":
+            return [call("hand_off", name=move.removeprefix("to_")), call("charge", seconds=seconds)]
         case "narrate":
             return [answer, call("lookup", seconds=seconds)]
         case "both":
@@ -192,6 +255,9 @@ def _settings(plan: Plan) -> Settings:
         approval_timeout=30,
         job_timeout=60,
         hook_timeout=10,
+        max_turn_age=PERSON_SECONDS
+        if "pause" in (getattr(step, "request", "") for step in plan.steps)
+        else DAY,
         model_retries=1,
         max_queued=2 if plan.short_queue else 256,
         context_window=400 if plan.small_window else 128_000,

@@ -12,11 +12,13 @@ from attrs import evolve, frozen
 from turnkeep.actors.contracts.limits import DAY
 from turnkeep.actors.contracts.settings import QUEUE_MODES
 from turnkeep.actors.harness.simulation import plan
-from turnkeep.actors.harness.simulation.plan import Plan, Request, Step
+from turnkeep.actors.harness.simulation.plan import Agent, Plan, Request, Step
 
 Choice = TypeVar("Choice")
 
 WORK = ("charge", "lookup", "guarded", "both", "exec", "job", "spawn", "remind", "think", "narrate")
+WAITS = ("ship", "ship_later", "question", "later")
+HAND_OFFS = ("to_other", "to_loop", "to_loop", "to_broken")
 PROVIDER_FAULTS = ("busy", "cut", "refuse", "overflow", "empty", "bug", "hang", "nonsense", "taboo", "token")
 KILLERS = ("poison", "slow_poison", "halt")
 COMMANDS = ("/stop", "/new", "/reset", "/compact", "/undo", "/status", "/approve", "/deny", "/queue steer")
@@ -44,6 +46,18 @@ class _Theme:
     small_window: bool = False
     photos: float = 0.05
     jumps: int = 0
+    crashes: int = 0
+    agents: tuple[Agent, ...] = (
+        "fixed",
+        "fixed",
+        "loop",
+        "fixed",
+        "fixed",
+        "chosen",
+        "fixed",
+        "fixed",
+        "flaky",
+    )
 
 
 THEMES = (
@@ -56,6 +70,19 @@ THEMES = (
     _Theme(("think",), ("set_large_state", "delete", "reset", "fork"), ("/new", "/undo"), photos=0.6),
     _Theme(("stuck", "stuck", "lookup"), ("reset", "abort"), ("/new", "/stop")),
     _Theme(("busy", "hang", "think"), jumps=6),
+    _Theme(
+        WAITS,
+        ("complete", "complete", "complete_latest", "complete_latest", "allow", "allow_edited", "kill_job"),
+    ),
+    _Theme(("later", "guarded", "charge"), ("allow", "allow", "allow_edited", "deny"), ("/approve",)),
+    _Theme(("think", "job", "ship", "guarded"), ("pause", "pause", "reply", "resume")),
+    _Theme(HAND_OFFS, ("set_agent_other", "set_agent_loop", "reset"), ("/new",), agents=("chosen", "flaky")),
+    _Theme(
+        ("both", "charge", "ship", "later", "narrate", "question", "cut", "refuse"),
+        ("allow", "allow_edited", "complete", "complete_latest", "pause", "resume"),
+        crashes=4,
+        agents=("loop",),
+    ),
 )
 
 
@@ -76,6 +103,7 @@ def plan_for(seed: int, *, long: bool = False) -> Plan:
         short_queue=random.random() < 0.15,
         one_model_call=random.random() < 0.15,
         hooks=random.choice(("none", "none", "sound", "slow", "flaky")),
+        agent=random.choice(theme.agents),
     )
 
 
@@ -95,7 +123,9 @@ class _StepMaker:
 
         faults = [*self._some(PROVIDER_FAULTS, 0.2), *self._some(KILLERS, 0.15)]
         self._moves = ["think", *theme.moves * 4, *self._some(WORK, 0.4), *faults]
-        self._requests: list[Request] = ["abort", *theme.requests * 4, *self._some(get_args(Request), 0.4)]
+        self._moves += self._some((*WAITS, *HAND_OFFS), 0.1)
+        self._tenants = random.choice((1, 1, 2, 3))
+        self._requests: list[Request] = ["abort", *theme.requests * 4, *self._some(get_args(Request), 0.25)]
         self._commands = [*theme.commands * 6, *COMMANDS]
 
     def steps(self, lengths: Sequence[int]) -> tuple[Step, ...]:
@@ -104,6 +134,7 @@ class _StepMaker:
         faults += [self._store_fault, self._store_fault, self._channel_fault, self._resend]
         makers: list[Callable[[], Step]] = [*[self._say] * 4, self._command, self._ask, self._ask]
         makers += self._some(faults, 0.55) + [self._jump] * self._theme.jumps
+        makers += [self._crash] * self._theme.crashes
         if self._gateways > 1:
             makers += random.choice(([self._cut_off], [self._cut_off], [self._slow_claim] * 3))
 
@@ -137,6 +168,7 @@ class _StepMaker:
             hold=random.choice((0,) * 9 + (2,)),
             address=random.choice(("home",) * 5 + ("work",)),
             with_photo=random.random() < self._theme.photos,
+            tenant=random.randrange(self._tenants),
         )
         self._sent.append(say)
         return say

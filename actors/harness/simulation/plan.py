@@ -24,7 +24,19 @@ Request = Literal[
     "import",
     "import_summary",
     "fork",
+    "allow_edited",
+    "complete",
+    "complete_latest",
+    "pause",
+    "reply",
+    "resume",
+    "set_agent_other",
+    "set_agent_loop",
+    "set_agent_broken",
+    "set_agent_hung",
+    "unset_agent",
 ]
+Agent = Literal["fixed", "loop", "chosen", "flaky"]
 
 
 class _Brief:
@@ -46,6 +58,7 @@ class Say(_Brief):
     hold: float = 0.0
     address: str = "home"
     with_photo: bool = False
+    tenant: int = 0
 
 
 @frozen(repr=False)
@@ -129,6 +142,8 @@ class Plan(_Brief):
     short_queue: bool = False
     one_model_call: bool = False
     hooks: Literal["none", "sound", "slow", "flaky"] = "none"
+    agent: Agent = "fixed"
+    """With `flaky`, the chooser is also slow, fails or hangs now and then."""
 
     @property
     def store_troubles(self) -> list[CutOff | StoreFault]:

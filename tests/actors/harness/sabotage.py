@@ -7,8 +7,10 @@ import trio
 from attrs import evolve
 
 from turnkeep.actors.effects import suspects
+from turnkeep.actors.effects.ledger import Ledger
 from turnkeep.actors.effects.outbox import deliver
 from turnkeep.actors.effects.perform import PERFORMERS
+from turnkeep.actors.effects.run import Run
 from turnkeep.actors.harness.commands import FakeCommands
 from turnkeep.actors.kernel.actor import Actor
 from turnkeep.actors.kernel.behaviour import KeyedRequest
@@ -24,8 +26,11 @@ from turnkeep.actors.session import (
     step,
     tool_calls,
     tool_loop,
+    usage,
+    waits,
 )
 from turnkeep.actors.session.codec import decode_state, from_row
+from turnkeep.actors.session.draft import derive_id
 from turnkeep.actors.session.outbox import Delivery
 from turnkeep.actors.session.parts import StateParts
 from turnkeep.actors.session.queued_effects import EffectQueued
@@ -226,3 +231,36 @@ def leave_parts_behind(patch):
         return text
 
     patch.setattr(StateParts, "encode", without_removals)
+
+
+def forget_the_results_of_steps(patch):
+    """A replay finds every step new."""
+    load = Ledger.load
+
+    async def forgetful(ledger):
+        await load(ledger)
+        ledger._results.clear()
+        ledger._unmet.clear()
+
+    patch.setattr(Ledger, "load", forgetful)
+
+
+def rename_steps_in_each_life(patch):
+    forget_the_results_of_steps(patch)
+    patch.setattr(Run, "_id", lambda run, *parts: derive_id(run.id, run._ledger.loop.ticket, *parts))
+
+
+def mix_the_tenants(patch):
+    def take_all(draft):
+        turns, draft.state.queue = draft.state.queue, ()
+        return turns
+
+    patch.setattr(runs, "take_steering", take_all)
+
+
+def forget_what_subagents_use(patch):
+    patch.setitem(RULES, usage.Charge, [lambda draft, request: {}])
+
+
+def drop_answers(patch):
+    patch.setitem(RULES, waits.Complete, [lambda draft, request: {}])

@@ -27,7 +27,7 @@ def test_the_guarantees_hold(first):
 
 
 def test_a_seed_replays_exactly_in_another_process():
-    command = [sys.executable, "-m", "turnkeep.testing", "--seeds", "0:15", "--timeline"]
+    command = [sys.executable, "-m", "turnkeep.testing", "--seeds", "15:40", "--timeline"]
     first, second = (
         subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": salt}, capture_output=True, text=True)
         for salt in ("1", "2")
@@ -48,7 +48,6 @@ def first_to_break(guarantee):
 @pytest.mark.parametrize(
     ("remove", "guarantee", "words"),
     [
-        (sabotage.remove_the_fence, 3, "committed under epoch"),
         (sabotage.remove_the_deduplication, 1, "in history twice"),
         (sabotage.send_before_the_commit, 9, "sent before it was stored"),
         (sabotage.remove_the_attempt_count, 2, "neither a reply nor a notice"),
@@ -71,6 +70,7 @@ def test_it_catches_a_missing_safeguard(monkeypatch, remove, guarantee, words):
 @pytest.mark.parametrize(
     ("remove", "in_plan", "words"),
     [
+        (sabotage.remove_the_fence, "CutOff.*at_next_commit.*gateways=", "committed under epoch"),
         (sabotage.distrust_a_slow_claim, "'claim'", "lease ended"),
         (sabotage.charge_the_wait_for_a_slot, "Crowd", "innocent turns were given up"),
         (sabotage.share_the_threads, "stuck", "waited for a thread"),
@@ -80,12 +80,21 @@ def test_it_catches_a_missing_safeguard(monkeypatch, remove, guarantee, words):
         (sabotage.let_retries_follow_the_wall_clock, "busy.*Jump", "a retry that was to wait"),
         (sabotage.leave_blobs_behind, "photo.*delete", "nothing names it"),
         (sabotage.leave_parts_behind, "large_state", "nothing names it"),
+        (sabotage.forget_the_results_of_steps, "both.*agent='loop'", "ran after its result was stored"),
+        (
+            sabotage.rename_steps_in_each_life,
+            "both.*Crash.*agent='loop'",
+            "A replay repeated the side effect",
+        ),
+        (sabotage.mix_the_tenants, "tenant", "different metadata shared"),
+        (sabotage.forget_what_subagents_use, "spawn", "usage does not add up"),
+        (sabotage.drop_answers, "ship.*'complete'", "its wait never got it"),
     ],
 )
-def test_it_catches_a_fault_that_breaks_no_guarantee(monkeypatch, remove, in_plan, words):
+def test_it_catches_a_fault_in_the_plans_that_can_show_it(monkeypatch, remove, in_plan, words):
     remove(monkeypatch)
 
-    plans = (each for each in map(plan_for, range(SEARCHED)) if re.search(in_plan, repr(each)))
+    plans = (each for each in map(plan_for, range(5 * SEARCHED)) if re.search(in_plan, repr(each)))
     errors = (play(each).error for each in plans)
     assert any(words in str(error) for error in errors if error)
 

@@ -1,0 +1,73 @@
+"""Metadata keeps tenants apart, and usage adds up."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from turnkeep.actors.contracts.entries import JobEnded, Opened
+from turnkeep.actors.contracts.messages import Message
+from turnkeep.actors.contracts.model import ModelReply
+from turnkeep.actors.contracts.secrets import Secrets
+from turnkeep.actors.harness.checks.evidence import Evidence
+from turnkeep.actors.harness.events import Happened, ModelCall, Stored
+from turnkeep.actors.harness.scenario import Harness
+from turnkeep.actors.harness.simulation.plan import Plan, Say
+from turnkeep.actors.session.codec import decode_state
+from turnkeep.actors.session.subagents import CHILD
+
+
+def mixed_tenants(plan: Plan, harness: Harness, seen_by_tools: dict[tuple[str, str], int]) -> Iterator[str]:
+    """`seen_by_tools` is by session and call."""
+    tenants = {(say.key, say.id): say.tenant for say in plan.steps if isinstance(say, Say)}
+    runs: dict[tuple[str, str], set[int]] = defaultdict(set)
+    for stored in harness.timeline.of(Stored):
+        key = stored.key
+        for entry in stored.entries:
+            if isinstance(entry, JobEnded) and (key, entry.origin.turn) in tenants:
+                tenants[key, f"job:{entry.id}"] = tenants[key, entry.origin.turn]
+            # A person may answer everyone at once.
+            elif isinstance(entry, Message) and entry.run and entry.label != "person":
+                runs[key, entry.run] |= {tenants[key, id] for id in entry.settles if (key, id) in tenants}
+
+    for (key, run), found in runs.items():
+        if len(found) > 1:
+            yield f"In {key!r}, turns with different metadata shared run {run}."
+    for (key, call_id), tenant in seen_by_tools.items():
+        seen = Evidence(key, (each for each in harness.timeline.events if each.key == key), set(), Secrets())
+        asked = seen.run_of_call(call_id)
+        if asked and tenants.get((key, asked.turn), tenant) != tenant:
+            yield f"In {key!r}, call {call_id} got another tenant's metadata."
+
+
+def wrong_usage(plan: Plan, harness: Harness) -> Iterator[str]:
+    """A crash can lose the count of a call that has just ended. Nothing else may."""
+    timeline = harness.timeline
+    billed: Counter[str] = Counter()
+    stored: Counter[str] = Counter()
+    of_runs: Counter[str] = Counter()
+    for call in timeline.of(ModelCall):
+        if isinstance(call.result, ModelReply) and call.result.usage:
+            billed.update(dict.fromkeys(_with_ancestors(call.key), call.result.usage.total))
+
+    for key in harness._commits:
+        for entry in harness.entries(key):
+            if isinstance(entry, Opened) and entry.reason == "deleted":
+                return
+            if isinstance(entry, Message) and ":fork:" not in key:
+                stored[key] += entry.usage.total if entry.usage else 0
+                of_runs[key] += entry.run_usage.total if entry.run_usage else 0
+                if entry.usage and not entry.model:
+                    billed.update(dict.fromkeys(_with_ancestors(key), entry.usage.total))
+
+    ends = [each for each in timeline.of(Happened) if each.gateway and each.text != "the gateway starts"]
+    for key, latest in harness._commits.items():
+        state = decode_state(latest.commit.state, harness._world.marks[key])
+        total, is_calm = state.usage.total, not (ends or plan.store_troubles)
+        if not max(stored[key], of_runs[key]) <= total <= billed[key] or (is_calm and total < billed[key]):
+            counts = f"its messages {stored[key]}, its runs {of_runs[key]} and the bill {billed[key]}"
+            yield f"In {key!r}, usage does not add up: the session has {total}, {counts}."
+
+
+def _with_ancestors(key: str) -> Iterator[str]:
+    while key:
+        yield key
+        key = key.rpartition(CHILD)[0]
