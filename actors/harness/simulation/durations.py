@@ -40,7 +40,7 @@ def _retries(plan: Plan, timeline: Timeline) -> Iterator[str]:
         asked = call.result.retry_after if isinstance(call.result, ModelError) else None
         if asked and call.ended and (again := _retry_of(call.ended, timeline)):
             took = again.at - call.ended.at
-            if took < asked - SLACK or (took > asked + SLACK and not plan.one_model_call):
+            if took < asked - SLACK or (took > asked + SLACK and not (plan.one_model_call or plan.pauses)):
                 yield f"In {call.key!r}, a retry that was to wait {asked:g} s waited {took:g} s."
 
 

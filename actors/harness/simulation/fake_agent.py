@@ -255,9 +255,7 @@ def _settings(plan: Plan) -> Settings:
         approval_timeout=30,
         job_timeout=60,
         hook_timeout=10,
-        max_turn_age=PERSON_SECONDS
-        if "pause" in (getattr(step, "request", "") for step in plan.steps)
-        else DAY,
+        max_turn_age=PERSON_SECONDS if plan.pauses else DAY,
         model_retries=1,
         max_queued=2 if plan.short_queue else 256,
         context_window=400 if plan.small_window else 128_000,

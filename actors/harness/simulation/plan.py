@@ -149,6 +149,10 @@ class Plan(_Brief):
     def store_troubles(self) -> list[CutOff | StoreFault]:
         return [step for step in self.steps if isinstance(step, CutOff | StoreFault)]
 
+    @property
+    def pauses(self) -> bool:
+        return any(isinstance(step, Ask) and step.request == "pause" for step in self.steps)
+
     def __str__(self) -> str:
         steps = "".join(f"    {step!r},\n" for step in self.steps)
         return repr(self).replace(repr(self.steps), f"(\n{steps})", 1)
