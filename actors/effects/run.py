@@ -180,7 +180,9 @@ class Run:
         with self._abandoned_if_cancelled(call):
             begun = await self._host.in_runtime(lambda: self._ledger.begin(asked, tool))
             if isinstance(begun, Call):
-                body = _edited(function, args, asked, begun) if begun.is_edited else partial(function, *args)
+                # A policy or an approver has decided on the stored arguments, whatever a replay asks for.
+                differs = tool is not None and begun.arguments != asked.arguments
+                body = _edited(function, args, asked, begun) if differs else partial(function, *args)
                 begun = await self._carry_out(begun, body)
         return value_of(begun, function)
 

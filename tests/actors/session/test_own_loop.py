@@ -341,3 +341,20 @@ async def test_an_edit_leaves_the_other_arguments_of_a_step_as_they_were(harness
     await chat.resolve(approval.id, "allow-once", arguments=json.loads(approval.arguments) | {"amount": 5})
 
     assert (await turn.wait()).text == "Paid 5, with a key of 20 characters."
+
+
+async def test_a_step_runs_with_what_was_approved_whatever_a_replay_asks_for(harness):
+    amounts = [900, 5]
+
+    async def loop(run):
+        return await run.step("pay", lambda amount: f"Paid {amount}.", amounts[-1], ask=True)
+
+    harness.configure(agent=Agent(loop=loop))
+    chat = harness.session()
+    turn = await chat.send("Go")
+    await harness.sleep(60)
+    amounts.pop()
+
+    [approval] = (await chat.status()).approvals
+    await chat.resolve(approval.id, "allow-once")
+    assert (approval.arguments, (await turn.wait()).text) == ('{"amount":5}', "Paid 5.")
