@@ -1,7 +1,7 @@
 """Metadata keeps tenants apart, and usage adds up."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from turnkeep.actors.contracts.entries import JobEnded, Opened
 from turnkeep.actors.contracts.messages import Message
@@ -12,7 +12,7 @@ from turnkeep.actors.harness.events import Happened, ModelCall, Stored
 from turnkeep.actors.harness.scenario import Harness
 from turnkeep.actors.harness.simulation.plan import Plan, Say
 from turnkeep.actors.session.codec import decode_state
-from turnkeep.actors.session.subagents import CHILD
+from turnkeep.actors.session.state import State
 
 
 def mixed_tenants(plan: Plan, harness: Harness, seen_by_tools: dict[tuple[str, str], int]) -> Iterator[str]:
@@ -41,12 +41,16 @@ def mixed_tenants(plan: Plan, harness: Harness, seen_by_tools: dict[tuple[str, s
 def wrong_usage(plan: Plan, harness: Harness) -> Iterator[str]:
     """A crash can lose the count of a call that has just ended. Nothing else may."""
     timeline = harness.timeline
+    states = {
+        key: decode_state(latest.commit.state, harness._world.marks[key])
+        for key, latest in harness._commits.items()
+    }
     billed: Counter[str] = Counter()
     stored: Counter[str] = Counter()
     of_runs: Counter[str] = Counter()
     for call in timeline.of(ModelCall):
         if isinstance(call.result, ModelReply) and call.result.usage:
-            billed.update(dict.fromkeys(_with_ancestors(call.key), call.result.usage.total))
+            billed.update(dict.fromkeys(_with_ancestors(call.key, states), call.result.usage.total))
 
     for key in harness._commits:
         for entry in harness.entries(key):
@@ -56,18 +60,18 @@ def wrong_usage(plan: Plan, harness: Harness) -> Iterator[str]:
                 stored[key] += entry.usage.total if entry.usage else 0
                 of_runs[key] += entry.run_usage.total if entry.run_usage else 0
                 if entry.usage and not entry.model:
-                    billed.update(dict.fromkeys(_with_ancestors(key), entry.usage.total))
+                    billed.update(dict.fromkeys(_with_ancestors(key, states), entry.usage.total))
 
     ends = [each for each in timeline.of(Happened) if each.gateway and each.text != "the gateway starts"]
-    for key, latest in harness._commits.items():
-        state = decode_state(latest.commit.state, harness._world.marks[key])
+    for key, state in states.items():
         total, is_calm = state.usage.total, not (ends or plan.store_troubles)
         if not max(stored[key], of_runs[key]) <= total <= billed[key] or (is_calm and total < billed[key]):
             counts = f"its messages {stored[key]}, its runs {of_runs[key]} and the bill {billed[key]}"
             yield f"In {key!r}, usage does not add up: the session has {total}, {counts}."
 
 
-def _with_ancestors(key: str) -> Iterator[str]:
-    while key:
-        yield key
-        key = key.rpartition(CHILD)[0]
+def _with_ancestors(key: str, states: Mapping[str, State]) -> Iterator[str]:
+    """A key that only looks like a subagent's has none."""
+    yield key
+    if key in states and (parent := states[key].parent):
+        yield from _with_ancestors(parent.key, states)
