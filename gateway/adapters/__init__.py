@@ -8,6 +8,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from turnkeep.adapters.options import Options
 from turnkeep.storage.extras import missing_extra
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from turnkeep.adapters.openai_agents import from_openai_agents
     from turnkeep.adapters.pydantic_ai import from_pydantic_ai
 
-__all__ = ["from_langchain", "from_openai_agents", "from_pydantic_ai"]
+__all__ = ["Options", "from_langchain", "from_openai_agents", "from_pydantic_ai"]
 
 _PACKAGES = {"from_langchain": "langchain", "from_openai_agents": "agents", "from_pydantic_ai": "pydantic_ai"}
 
