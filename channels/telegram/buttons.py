@@ -18,6 +18,8 @@ MENU = {
     "undo": "Take back the last turn",
     "compact": "Summarise the conversation to make room",
     "queue": "Choose what a message does during a run",
+    "model": "Show or switch the model",
+    "schedules": "List, add or remove schedules",
     "jobs": "List, read or end background jobs",
     "approve": "Allow a tool call",
     "deny": "Refuse a tool call",
