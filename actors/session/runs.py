@@ -268,7 +268,7 @@ def _keep_time(draft: Draft[RunsState], run: OpenRun) -> None:
         waits = not any(state.has_begun(call.ticket) for call in active)
     else:
         ticket = run.loop.ticket or (state.summary.ticket if state.summary else 0)
-        waits = state.paused or state.queued_for(ticket) is not None
+        waits = (state.paused and not ticket) or state.queued_for(ticket) is not None
 
     if waits or run.waits_to_resume:
         _stop_clock(draft, draft.now)

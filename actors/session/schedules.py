@@ -145,6 +145,8 @@ def _reason_to_skip(draft: Draft[SchedulesState], schedule: Schedule, *, repeats
         return f"it is {duration(late)} late"
     if any(turn.id.startswith(f"schedule:{schedule.id}:") for turn in draft.state.open_turns()):
         return "its last run has not ended"
+    if repeats and draft.state.paused:
+        return "a person has taken over"
     if repeats and len(draft.state.outbox) >= limits.OUTBOX:
         return "the outbox is full"
     return ""

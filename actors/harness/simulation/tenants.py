@@ -13,6 +13,7 @@ from turnkeep.actors.harness.scenario import Harness
 from turnkeep.actors.harness.simulation.plan import Plan, Say
 from turnkeep.actors.session.codec import decode_state
 from turnkeep.actors.session.state import State
+from turnkeep.actors.session.subagents import CHILD
 
 
 def mixed_tenants(plan: Plan, harness: Harness, seen_by_tools: dict[tuple[str, str], int]) -> Iterator[str]:
@@ -63,8 +64,12 @@ def wrong_usage(plan: Plan, harness: Harness) -> Iterator[str]:
                     billed.update(dict.fromkeys(_with_ancestors(key, states), entry.usage.total))
 
     ends = [each for each in timeline.of(Happened) if each.gateway and each.text != "the gateway starts"]
+    # What a session used before it became a subagent is not its parent's.
+    is_calm = not (
+        ends or plan.store_troubles or any(CHILD in getattr(step, "key", "") for step in plan.steps)
+    )
     for key, state in states.items():
-        total, is_calm = state.usage.total, not (ends or plan.store_troubles)
+        total = state.usage.total
         if not max(stored[key], of_runs[key]) <= total <= billed[key] or (is_calm and total < billed[key]):
             counts = f"its messages {stored[key]}, its runs {of_runs[key]} and the bill {billed[key]}"
             yield f"In {key!r}, usage does not add up: the session has {total}, {counts}."

@@ -238,3 +238,23 @@ async def test_a_reply_ends_the_run_and_a_message_that_nobody_answers_gets_a_not
     assert harness.now - began == DAY
     with pytest.raises(Refused, match="empty"):
         await chat.reply(" ")
+
+
+async def test_a_call_in_flight_keeps_its_deadline_when_a_person_takes_over(harness):
+    harness.model.script(stall())
+    chat = harness.session()
+    turn = await chat.send("one")
+    await harness.sleep(1)
+    await chat.pause()
+
+    assert "the run timed out" in (await turn.wait()).text
+
+
+async def test_a_repeating_schedule_rests_while_a_person_has_taken_over(harness):
+    chat = harness.session()
+    await chat.pause()
+    schedule = await chat.schedule("A round.", every=3_600)
+    await harness.sleep(3_700)
+
+    assert (await chat.status()).turns == ()
+    await chat.unschedule(schedule)
