@@ -1,4 +1,4 @@
-"""What a user can tap: an approval's buttons, and the command menu."""
+"""An approval's buttons."""
 
 from turnkeep.actors.contracts.approvals import Decision
 from turnkeep.channels.telegram.api import Json
@@ -8,22 +8,6 @@ OUTCOMES: dict[Decision, str] = {
     "allow-once": "Allowed.",
     "allow-always": "Allowed until /new.",
     "deny": "Denied.",
-}
-
-MENU = {
-    "stop": "Stop the run and drop the messages that wait",
-    "status": "Show what this session is doing",
-    "new": "Start a new conversation",
-    "reset": "The same as /new",
-    "undo": "Take back the last turn",
-    "compact": "Summarise the conversation to make room",
-    "queue": "Choose what a message does during a run",
-    "model": "Show or switch the model",
-    "schedules": "List, add or remove schedules",
-    "jobs": "List, read or end background jobs",
-    "approve": "Allow a tool call",
-    "deny": "Refuse a tool call",
-    "help": "List these commands",
 }
 
 

@@ -11,10 +11,11 @@ from turnkeep.actors.api.session import Session
 from turnkeep.actors.contracts.event_loops import trio_only
 from turnkeep.actors.contracts.messages import File
 from turnkeep.actors.contracts.replies import DeliveryDelayed, DeliveryRefused, Reply
+from turnkeep.actors.session.slash_commands import COMMANDS
 from turnkeep.channels.telegram import limits, log
 from turnkeep.channels.telegram.access import Access
 from turnkeep.channels.telegram.api import BotApi, Rejected, Unreachable
-from turnkeep.channels.telegram.buttons import MENU, approval_buttons
+from turnkeep.channels.telegram.buttons import approval_buttons
 from turnkeep.channels.telegram.chats import RESENT, Chats
 from turnkeep.channels.telegram.drafts import Drafts
 from turnkeep.channels.telegram.entities import Part, head, render
@@ -82,7 +83,7 @@ class TelegramChannel:
             log.warning("Nobody may use @%s yet. Write to it, and it tells you the id to add.", bot.username)
 
         async with trio.open_nursery() as nursery:
-            menu = [{"command": name, "description": description} for name, description in MENU.items()]
+            menu = [{"command": name, "description": each.description} for name, each in COMMANDS.items()]
             nursery.start_soon(chats.best_effort, "setMyCommands", {"commands": menu})
 
             presence = Presence(runtime, bot, chats, self._drafts, timing, settings.stream, nursery)

@@ -5,9 +5,9 @@ import re
 from attrs import evolve, frozen
 
 from turnkeep.actors.session import slash_commands
+from turnkeep.actors.session.slash_commands import COMMANDS
 from turnkeep.channels.telegram import limits, log
 from turnkeep.channels.telegram.api import Json
-from turnkeep.channels.telegram.buttons import MENU
 from turnkeep.channels.telegram.contents import WORDS, Attached, Reader
 from turnkeep.channels.telegram.entities import units
 from turnkeep.channels.telegram.places import Place
@@ -224,7 +224,7 @@ def _text_for_session(text: str, bot: Bot) -> tuple[str, bool] | None:
     # Every chat with a bot opens with /start.
     if command["name"] == "start":
         return "/help", True
-    return f"/{command['name']}{bare[command.end() :]}", bool(command["bot"]) or command["name"] in MENU
+    return f"/{command['name']}{bare[command.end() :]}", bool(command["bot"]) or command["name"] in COMMANDS
 
 
 def _quote(reader: Reader, message: Json, answered: Json, known: tuple[int | None, ...]) -> str:
