@@ -4,12 +4,13 @@ A wait is a record with a deadline. One request ends it, and the first valid ans
 """
 
 import json
+import math
 
 from attrs import define, evolve, frozen
 
 from turnkeep.actors.contracts import limits
 from turnkeep.actors.contracts.entries import Opened
-from turnkeep.actors.contracts.messages import Message
+from turnkeep.actors.contracts.messages import Entry, Message
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.text import preview
 from turnkeep.actors.kernel.behaviour import Request
@@ -41,10 +42,18 @@ class Complete(Request[Done]):
         return value if isinstance(value, str) else self.result
 
 
+@frozen
+class EarlyAnswer:
+    """It came before its wait."""
+
+    answer: Complete
+    through: int = 0
+    """A step's answer is for the turns that were accepted up to this entry. A running call's has 0."""
+
+
 @define(slots=False, kw_only=True)
 class WaitsState(JobsState):
-    early: tuple[Complete, ...] = ()
-    """Answers that came before their waits."""
+    early: tuple[EarlyAnswer, ...] = ()
     answered: tuple[str, ...] = ()
     """The names of the present run's latest waits that have had theirs, or have expired."""
 
@@ -126,24 +135,20 @@ def complete(draft: Draft[WaitsState], request: Complete) -> Done:
         return {}
 
     is_running = any(each.id == request.id and each.ticket for each in _work(state))
-    may_be_a_step = _may_have_steps(draft) and request.id not in state.answered
-    if not (is_running or may_be_a_step) or any(other.id == request.id for other in state.early):
+    may_be_a_step = draft.agent.loop and state.open_turns() and request.id not in state.answered
+    if not (is_running or may_be_a_step) or any(other.answer.id == request.id for other in state.early):
         raise Refused(
             f"Nothing waits as {preview(request.id)!r}. It may have been answered, or expired.", "not_found"
         )
     if len(state.early) >= limits.EARLY_ANSWERS:
         raise Refused(f"{len(state.early)} answers have come before their waits, which is the limit.", "busy")
 
-    state.early += (request,)
+    state.early += (EarlyAnswer(request, 0 if is_running else state.seq),)
     return {}
 
 
 def _work(state: WaitsState) -> list[Call | Job]:
     return [*state.calls, *state.jobs]
-
-
-def _may_have_steps(draft: Draft[WaitsState]) -> bool:
-    return draft.agent.loop is not None and bool(draft.state.open_turns())
 
 
 def _answer(draft: Draft[WaitsState], answer: Complete) -> bool:
@@ -173,9 +178,9 @@ def _finish(draft: Draft[WaitsState], call: Call, answer: Complete) -> None:
 
 
 def _take_early(draft: Draft[WaitsState], id: str) -> None:
-    for answer in draft.state.early:
-        if answer.id == id and _answer(draft, answer):
-            draft.state.early = without(draft.state.early, answer)
+    for early in draft.state.early:
+        if early.answer.id == id and _answer(draft, early.answer):
+            draft.state.early = without(draft.state.early, early)
 
 
 def expire(draft: Draft[WaitsState]) -> None:
@@ -202,27 +207,33 @@ def expire(draft: Draft[WaitsState]) -> None:
 
 def interrupt(draft: Draft[WaitsState], interruption: Interruption) -> None:
     """A call that was cut short after its answer came has a known outcome."""
-    for answer in draft.state.early:
+    for early in draft.state.early:
         for call in draft.state.calls:
-            if call.id == answer.id:
-                _finish(draft, call, answer)
+            if call.id == early.answer.id:
+                _finish(draft, call, early.answer)
 
 
 def forget_unclaimed(draft: Draft[WaitsState]) -> None:
-    """The next run may wait under the same names, and must not get this one's answers."""
+    """A later turn may wait under the same names, and must not get these answers."""
     state = draft.state
-    if not (state.early or state.answered):
-        return
+    if state.early:
+        running, oldest = {each.id for each in _work(state)}, _oldest_open(state)
+        state.early = tuple(
+            early for early in state.early if early.answer.id in running or oldest <= early.through
+        )
 
-    has_ended = any(
-        isinstance(entry, Opened) or (isinstance(entry, Message) and entry.settles and entry.run)
-        for entry in draft.writes.entries
-    )
-    if has_ended or not _may_have_steps(draft):
-        ids = {each.id for each in _work(state)}
-        state.early = tuple(answer for answer in state.early if answer.id in ids)
-    if has_ended:
+    if state.answered and any(map(_ends_a_run, draft.writes.entries)):
         state.answered = ()
+
+
+def _oldest_open(state: WaitsState) -> float:
+    """The entry at which the oldest open turn was accepted. One that never queued began its run there."""
+    seqs = [turn.seq for turn in state.open_turns() if turn.seq]
+    return min([*seqs, state.run.first_seq if state.run else math.inf])
+
+
+def _ends_a_run(entry: Entry) -> bool:
+    return isinstance(entry, Opened) or (isinstance(entry, Message) and bool(entry.settles and entry.run))
 
 
 def shift(state: WaitsState, seconds: float) -> None:
