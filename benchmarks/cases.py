@@ -30,11 +30,15 @@ class Program:
 
 
 EVERY = tuple(SYSTEMS)
-ONE_OF_EACH_LIBRARY = tuple(name for name, system in SYSTEMS.items() if not system.options)
+VERSIONS = ("turnkeep", "release")
+ONE_OF_EACH_LIBRARY = ("turnkeep", "floor", "langgraph", "agents", "dbos")
 
 CASES = {
     case.name: case
     for case in (
+        Case("stream", "stream.steady", systems=VERSIONS),
+        Case("stream:row", "stream.in_a_row", systems=VERSIONS),
+        Case("stream:crowd", "stream.all_at_once", systems=VERSIONS),
         Case("solo", "compared.solo", systems=EVERY),
         Case("fan", "compared.fan", systems=EVERY),
         Case("long", "compared.long", systems=EVERY),

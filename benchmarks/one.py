@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import meters
+from benchmarks import meters, release
 from benchmarks.cases import CASES
 from benchmarks.sizes import SIZES
 from benchmarks.systems import SYSTEMS
@@ -25,11 +25,14 @@ OPEN_FILES = 10_240
 
 
 def call(name: str, system_name: str, folder: Path, size: str) -> Any:
+    if system_name == "release":
+        release.use(folder.parent)
+
     module, _, attribute = name.partition(".")
     function = getattr(importlib.import_module(f"benchmarks.workloads.{module}"), attribute)
     system = SYSTEMS[system_name]
 
-    work = partial(function, system) if module == "compared" else function
+    work = partial(function, system) if "system" in inspect.signature(function).parameters else function
     work = partial(work, folder, SIZES[size])
     return system.run(work) if inspect.iscoroutinefunction(function) else work()
 
@@ -40,9 +43,11 @@ def run_alone(options: argparse.Namespace) -> meters.Figures:
 
     case = CASES[options.case]
     with tempfile.TemporaryDirectory(prefix="turnkeep-benchmark-") as name:
+        folder = Path(name, "run")
+        folder.mkdir()
         if case.prepare:
-            prepare(case, Path(name), options.size)
-        return call(case.function, options.system, Path(name), options.size)
+            prepare(case, folder, options.size)
+        return call(case.function, options.system, folder, options.size)
 
 
 def parse() -> argparse.Namespace:

@@ -41,8 +41,8 @@ def question(key: str, number: int) -> str:
     return _text(key, number, 0, QUESTION_BYTES)
 
 
-def answer(key: str, number: int) -> str:
-    return _text(key, number, QUESTION_BYTES, ANSWER_BYTES)
+def answer(key: str, number: int, size: int = ANSWER_BYTES) -> str:
+    return _text(key, number, QUESTION_BYTES, size)
 
 
 def call_id(number: int) -> str:

@@ -5,6 +5,11 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Size:
+    stream_sessions: int
+    stream_tokens: int
+    calls_in_a_row: int
+    streams_at_once: int
+
     solo_turns: int
     fan_sessions: int
     fan_turns: int
@@ -28,6 +33,10 @@ class Size:
 
 SIZES = {
     "full": Size(
+        stream_sessions=60,
+        stream_tokens=200,
+        calls_in_a_row=50,
+        streams_at_once=500,
         solo_turns=100,
         fan_sessions=200,
         fan_turns=5,
@@ -44,6 +53,10 @@ SIZES = {
         wake_messages=170_000,
     ),
     "quick": Size(
+        stream_sessions=6,
+        stream_tokens=5,
+        calls_in_a_row=3,
+        streams_at_once=8,
         solo_turns=10,
         fan_sessions=6,
         fan_turns=2,

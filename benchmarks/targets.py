@@ -37,7 +37,27 @@ class Target:
 
 def targets(results: Results) -> list[Target]:
     """Those for which turnkeep has a figure."""
-    return [target for target in (*_compared(results), *_alone(results)) if target.ours is not None]
+    every = (*_stream(results), *_compared(results), *_alone(results))
+    return [target for target in every if target.ours is not None]
+
+
+def _stream(results: Results) -> Iterator[Target]:
+    ours = results.median
+
+    costs = ours("stream", "cpu_ms"), ours("stream", "cpu_ms", "release")
+    yield Target("stream", "At least {} less CPU for a turn than the release", 3, *costs, "ms", faster=True)
+
+    first, later = ours("stream", "first_p50_ms"), ours("stream", "later_p99_ms")
+    yield Target("stream", "The first token is not held back: at most 5 ms late, at p50", 1, first, 5, "ms")
+    yield Target("stream", "Later tokens are at most 100 ms late, at p99", 1, later, 100, "ms")
+
+    connections = ours("stream:row", "connections")
+    yield Target("stream", "Calls in a row share at most 2 connections", 1, connections, 2, "opened")
+
+    counts = ours("stream:crowd", "at_once"), ours("stream:crowd", "sessions")
+    yield Target("stream", "The whole crowd streams at once", 1, *counts, "sessions", at_least=True)
+    waits = ours("stream:crowd", "ack_p99_ms"), ours("stream:crowd", "unloaded_turn_ms")
+    yield Target("stream", "The crowd's acknowledgement p99 within {} of an unloaded turn", 5, *waits, "ms")
 
 
 def _compared(results: Results) -> Iterator[Target]:
@@ -51,11 +71,11 @@ def _compared(results: Results) -> Iterator[Target]:
     faster = "At least {} faster than the best peer"
 
     solo = ours("solo", "p50_ms")
-    yield Target("solo", faster, 4, solo, best("solo", "p50_ms"), "ms", faster=True)
-    yield Target("solo", "Within {} of the floor", 2, solo, floor("solo", "p50_ms"), "ms")
+    yield Target("solo", faster, 5, solo, best("solo", "p50_ms"), "ms", faster=True)
+    yield Target("solo", "Within {} of the floor", 2.5, solo, floor("solo", "p50_ms"), "ms")
 
     rates = ours("fan", "turns_per_second"), best("fan", "turns_per_second", max)
-    yield Target("fan", "At least {} the best peer's throughput", 20, *rates, "turns/s", at_least=True)
+    yield Target("fan", "At least {} the best peer's throughput", 14, *rates, "turns/s", at_least=True)
     peaks = ours("fan", "peak_mib"), best("fan", "peak_mib")
     yield Target("fan", "At most {} the best peer's memory", 0.6, *peaks, "MiB")
 

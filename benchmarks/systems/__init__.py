@@ -58,6 +58,7 @@ SYSTEMS = {
         "turnkeep, turnkeep.embedded_runtime, turnkeep.storage.sqlite.store",
         ("turnkeep",),
     ),
+    "release": System("Release", "runtime", ""),
     "floor": System("Floor", "floor", "sqlite3"),
     "langgraph": System("LangGraph", *_LANGGRAPH),
     "langgraph-delta": System("LangGraph, delta", *_LANGGRAPH, {"delta": True}),
@@ -65,4 +66,4 @@ SYSTEMS = {
     "dbos": System("DBOS", "dbos_workflow", "dbos", ("dbos",)),
     "dbos-wal": System("DBOS, WAL", "dbos_workflow", "dbos", ("dbos",), {"wal": True}),
 }
-PEERS = tuple(name for name in SYSTEMS if name not in ("turnkeep", "floor"))
+PEERS = tuple(name for name in SYSTEMS if name not in ("turnkeep", "release", "floor"))

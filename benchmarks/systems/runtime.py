@@ -9,9 +9,13 @@ from typing import Any
 import trio
 
 import turnkeep
-from benchmarks import script
+from benchmarks import release, script
 from turnkeep.actors.api.core import core_of
-from turnkeep.actors.session.history_edits import Append
+
+if release.in_use:
+    from turnkeep.actors.session.requests import Append
+else:
+    from turnkeep.actors.session.history_edits import Append
 
 run = trio.run
 

@@ -1,22 +1,14 @@
 """`wire`: `fan` through a real gateway's WebSockets, with a model that streams over HTTP."""
 
-import os
-import secrets
-import subprocess
-import sys
 import time
-from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack
 from pathlib import Path
 
-from benchmarks import script
+from benchmarks import script, servers
 from benchmarks.meters import STORE, Figures, ms_for, ms_since, percentile
 from benchmarks.sizes import Size
 from benchmarks.systems.runtime import for_each
 from turnkeep.client import Client, connect, methods
-
-READY = "listening on "
-STOP_SECONDS = 30
 
 PLUGIN = f'''
 import turnkeep
@@ -37,17 +29,18 @@ base_url = "{base_url}"
 
 
 async def wire(folder: Path, size: Size) -> Figures:
-    token = secrets.token_hex(16)
-    config = folder / "turnkeep.toml"
     (folder / "benchmark_plugin.py").write_text(PLUGIN)
 
-    with _server("benchmarks.model_server") as base_url:
-        config.write_text(CONFIG.format(store=STORE, base_url=base_url))
-        with _server("turnkeep", "serve", f"--config={config}", "--port=0", TURNKEEP_TOKEN=token) as url:
-            async with AsyncExitStack() as stack:
-                keys = script.session_keys(size.fan_sessions)
-                clients = {key: await stack.enter_async_context(connect(url, token=token)) for key in keys}
-                return await _fan(clients, size.fan_turns)
+    with (
+        servers.server("benchmarks.model_server") as model,
+        servers.gateway(folder, CONFIG.format(store=STORE, base_url=model.url)) as gateway,
+    ):
+        async with AsyncExitStack() as stack:
+            clients = {
+                key: await stack.enter_async_context(connect(gateway.url, token=servers.TOKEN))
+                for key in script.session_keys(size.fan_sessions)
+            }
+            return await _fan(clients, size.fan_turns)
 
 
 async def _fan(clients: dict[str, Client], turns: int) -> Figures:
@@ -92,21 +85,3 @@ async def _check(client: Client, key: str, turns: int) -> None:
         calls = [block.name for block in message.content if block.type == "toolCall"]
         lines.append(("call", calls[0]) if calls else (message.role, message.text))
     script.check_history(key, turns, lines)
-
-
-@contextmanager
-def _server(module: str, *arguments: str, **variables: str) -> Iterator[str]:
-    """Yields the URL that it prints when it is ready."""
-    command = [sys.executable, "-m", module, *arguments]
-    with subprocess.Popen(command, env=os.environ | variables, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            line = next((line for line in process.stdout or () if line.startswith(READY)), None)
-            if line is None:
-                raise RuntimeError(f"{module} ended before it listened.")
-            yield line.removeprefix(READY).strip()
-        finally:
-            process.terminate()
-            try:
-                process.wait(STOP_SECONDS)
-            finally:
-                process.kill()

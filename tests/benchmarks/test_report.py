@@ -16,9 +16,11 @@ def solo(size="full", **times):
     return results
 
 
-@pytest.mark.parametrize(("ours", "verdicts"), [(2, [True, True]), (3, [True, False]), (3.1, [False, False])])
+@pytest.mark.parametrize(
+    ("ours", "verdicts"), [(2.5, [True, True]), (3, [True, False]), (3.1, [False, False])]
+)
 def test_medians_are_judged_against_the_best_peer_and_the_floor(ours, verdicts):
-    results = solo(turnkeep=[0.1, ours, 90], floor=[1], agents=[12], dbos=[100])
+    results = solo(turnkeep=[0.1, ours, 90], floor=[1], agents=[15], dbos=[100])
 
     assert [target.met for target in targets(results)] == verdicts
     assert passed(results) == all(verdicts)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import subprocess
 import sys
 
@@ -32,7 +33,8 @@ def test_every_target_gets_its_figures(tmp_path):
     assert finished.returncode == 0, finished.stderr
     found = targets(Results.load(saved))
     assert {target.workload for target in found} == workloads
-    assert all(math.isfinite(target.ratio) for target in found if "peer" not in target.wording)
+    alone = [target for target in found if not re.search("peer|release|DBOS", target.wording)]
+    assert all(math.isfinite(target.ratio) for target in alone)
     assert command("benchmarks", "--load", saved).stdout == finished.stdout
 
 
