@@ -1,8 +1,8 @@
 """A durable session runtime for AI agents: every accepted message gets a reply or a notice, exactly once.
 
-The names here are the public interface, with those of `turnkeep.aio`, `turnkeep.client`, `turnkeep.control`,
-`turnkeep.entries`, `turnkeep.hooks`, `turnkeep.telegram`, `turnkeep.testing`, `turnkeep.transcripts` and
-`turnkeep.storage.contract`. Every other module may change.
+The names here are the public interface, with those of `turnkeep.adapters`, `turnkeep.aio`, `turnkeep.asgi`,
+`turnkeep.client`, `turnkeep.control`, `turnkeep.entries`, `turnkeep.hooks`, `turnkeep.telegram`,
+`turnkeep.testing`, `turnkeep.transcripts` and `turnkeep.storage.contract`. Every other module may change.
 """
 
 from importlib import import_module
@@ -22,8 +22,6 @@ from turnkeep.storage.contract import StoreError
 # These bring in the whole runtime, which a client, a plugin or a module of tools does not need.
 _ON_FIRST_USE = {
     "Agent": "turnkeep.actors.api.agent",
-    "Run": "turnkeep.actors.effects.run",
-    "WaitInfo": "turnkeep.actors.session.status",
     "Approval": "turnkeep.actors.contracts.approvals",
     "Channel": "turnkeep.actors.api.channel",
     "History": "turnkeep.actors.api.session",
@@ -31,13 +29,15 @@ _ON_FIRST_USE = {
     "JobInfo": "turnkeep.actors.session.status",
     "McpServer": "turnkeep.actors.tools.mcp",
     "Outcome": "turnkeep.actors.api.turn",
+    "Run": "turnkeep.actors.effects.run",
     "Runtime": "turnkeep.actors.api.runtime",
     "Schedule": "turnkeep.actors.session.schedules",
     "Session": "turnkeep.actors.api.session",
     "SessionStatus": "turnkeep.actors.session.status",
     "Turn": "turnkeep.actors.api.turn",
     "TurnStatus": "turnkeep.actors.session.status",
-    "Undeliverable": "turnkeep.actors.session.outbox",
+    "Undeliverable": "turnkeep.actors.session.status",
+    "WaitInfo": "turnkeep.actors.session.status",
     "Watcher": "turnkeep.actors.api.watcher",
     "choose_model": "turnkeep.actors.models.choice",
     "open_runtime": "turnkeep.embedded_runtime",
@@ -53,9 +53,8 @@ if TYPE_CHECKING:
     from turnkeep.actors.contracts.approvals import Approval
     from turnkeep.actors.effects.run import Run
     from turnkeep.actors.models.choice import choose_model
-    from turnkeep.actors.session.outbox import Undeliverable
     from turnkeep.actors.session.schedules import Schedule
-    from turnkeep.actors.session.status import JobInfo, SessionStatus, TurnStatus, WaitInfo
+    from turnkeep.actors.session.status import JobInfo, SessionStatus, TurnStatus, Undeliverable, WaitInfo
     from turnkeep.actors.tools.mcp import McpServer
     from turnkeep.embedded_runtime import open_runtime
 else:

@@ -114,10 +114,6 @@ class Commit:
     topics: Topic = NO_TOPICS
     """What the state holds. A store may ignore this."""
 
-    def characters(self) -> int:
-        texts = (self.state, *self.marks.values(), *self.answers.values(), *(row.body for row in self.rows))
-        return sum(map(len, texts))
-
 
 class Store(Protocol):
     """One gateway's handle on the stored sessions.

@@ -9,7 +9,7 @@ from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.hooks import HOOK_NAMES, HookName, name_hooks
 from turnkeep.actors.contracts.model import Model
 from turnkeep.actors.contracts.settings import Settings
-from turnkeep.actors.contracts.tool import Policy, Tool, check_policy
+from turnkeep.actors.contracts.tool import Policy, Tool, check_policy, names_of
 from turnkeep.actors.tools.function import tool
 
 ALL_BUILTINS = (
@@ -61,7 +61,7 @@ def make_agent(
 
 def known_names(agent: ResolvedAgent) -> list[str]:
     """Those that a policy can hold without an MCP server. It may name a built-in tool that is off."""
-    own = [name for item in agent.tools for name in item.names]
+    own = [name for item in agent.tools for name in names_of(item)]
     return list(dict.fromkeys((*ALL_BUILTINS, *OPTIONAL_BUILTINS, *own)))
 
 

@@ -1,7 +1,7 @@
 """How much of the context window is left for messages, once instructions and tools have had theirs."""
 
 from turnkeep.actors.context.excerpts import text_tokens
-from turnkeep.actors.contracts.model import ToolSpec
+from turnkeep.actors.contracts.model import ToolSpec, size_of
 
 COMPACT_AT = 0.7
 """The share of that room at which compaction starts."""
@@ -10,7 +10,7 @@ MOST_OVERHEAD = 0.8
 
 
 def overhead_of(instructions: str, tools: list[ToolSpec], state: str) -> int:
-    return text_tokens(instructions) + text_tokens(state) + sum([tool.size for tool in tools]) // 4
+    return text_tokens(instructions) + text_tokens(state) + size_of(tools) // 4
 
 
 def room_for_messages(window: int, overhead: int, uncounted: int) -> int:

@@ -11,7 +11,7 @@ from turnkeep.actors.contracts.conversion import Shape
 from turnkeep.actors.contracts.hooks import Hook, HookName
 from turnkeep.actors.contracts.model import Model
 from turnkeep.actors.contracts.settings import Settings
-from turnkeep.actors.contracts.tool import Policy, Tool
+from turnkeep.actors.contracts.tool import Policy, Tool, names_of
 from turnkeep.actors.contracts.workspaces import folder_name
 
 
@@ -70,7 +70,7 @@ class ResolvedAgent:
     def tool_named(self, name: str) -> Tool | None:
         """Also by a name that it used to have."""
         tools = self.current_tools()
-        return tools.get(name) or next((tool for tool in tools.values() if name in tool.names), None)
+        return tools.get(name) or next((tool for tool in tools.values() if name in names_of(tool)), None)
 
     def policy_for(self, tool: Tool) -> Policy:
         entry = entry_for(tool, self.policy) if self.policy else None
@@ -95,10 +95,10 @@ class ResolvedAgent:
 
 def entry_for(tool: Tool, policy: Mapping[str, Policy]) -> str | None:
     """The tool's own name wins, then the longest pattern that matches."""
-    for name in tool.names:
+    for name in names_of(tool):
         if name in policy:
             return name
-    return max((entry for entry in policy if entry_matches(entry, tool.names)), key=len, default=None)
+    return max((entry for entry in policy if entry_matches(entry, names_of(tool))), key=len, default=None)
 
 
 def entry_matches(entry: str, names: Collection[str]) -> bool:

@@ -22,9 +22,13 @@ class ToolSpec:
     """A JSON Schema of type `object`."""
 
     @cached_property
-    def size(self) -> int:
-        """About how many characters it adds to a request."""
+    def _size(self) -> int:
         return len(self.name) + len(self.description) + len(str(self.parameters))
+
+
+def size_of(tools: Sequence[ToolSpec]) -> int:
+    """About how many characters they add to a request."""
+    return sum([tool._size for tool in tools])
 
 
 @frozen

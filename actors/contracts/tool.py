@@ -76,10 +76,10 @@ class Tool:
     check: Callable[[Mapping[str, Any]], None] | None = field(default=None, kw_only=True)
     """Raises `ToolError` for wrong arguments. It has no effects, and is called before anyone is asked."""
 
-    @property
-    def names(self) -> tuple[str, ...]:
-        """A policy or a pending call can use any of these."""
-        return tuple(filter(None, (self.spec.name, self.original_name, *self.aliases)))
+
+def names_of(tool: Tool) -> tuple[str, ...]:
+    """A policy or a pending call can use any of these."""
+    return tuple(filter(None, (tool.spec.name, tool.original_name, *tool.aliases)))
 
 
 @frozen

@@ -16,7 +16,7 @@ from turnkeep.actors.contracts.messages import Message
 from turnkeep.actors.contracts.model import Model, ModelError, ModelReply, ModelRequest
 from turnkeep.actors.contracts.tool import Policy, Tool, ToolContext
 from turnkeep.actors.kernel.bridge import Bridge, CancelledByHost, host
-from turnkeep.actors.tools.function import FunctionTool, tool
+from turnkeep.actors.tools.function import FunctionTool, invoking, tool
 from turnkeep.actors.tools.user_functions import call
 
 
@@ -54,8 +54,7 @@ def host_tool(given: Tool | Callable[..., Any]) -> Tool:
     made = given if isinstance(given, Tool) else tool(given)
     policy = host_policy(made.policy)
     if isinstance(made, FunctionTool):
-        on_host = tool(host_function(made.function), name=made.spec.name, schema=made.schema)
-        return evolve(made, invoke=on_host.invoke, policy=policy)
+        return evolve(invoking(made, host_function(made.function)), policy=policy)
     if is_trio_only(made.invoke):
         return evolve(made, policy=policy)
 

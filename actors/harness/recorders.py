@@ -16,7 +16,7 @@ from turnkeep.actors.contracts.hooks import Hook, HookEvent, ResetEvent
 from turnkeep.actors.contracts.messages import Message, Text
 from turnkeep.actors.contracts.model import Model, ModelReply, ModelRequest
 from turnkeep.actors.contracts.replies import Reply
-from turnkeep.actors.contracts.tool import CommandResult, Commands, Tool, ToolContext
+from turnkeep.actors.contracts.tool import CommandResult, Commands, Tool, ToolContext, names_of
 from turnkeep.actors.effects.run import Run
 from turnkeep.actors.harness.events import Choice, CommandRun, HookRun, LoopRun, ModelCall, Sending, ToolRun
 from turnkeep.actors.harness.process import Process
@@ -61,7 +61,7 @@ class _WatchedModel:
 def _watched_tool(tool: Tool, process: Process) -> Tool:
     async def invoke(arguments: Mapping[str, Any], context: ToolContext) -> object:
         name, key = tool.spec.name, context.session_key
-        work = ToolRun(name, context.call_id, json.dumps(arguments), tool.repeatable, tool.names, key=key)
+        work = ToolRun(name, context.call_id, json.dumps(arguments), tool.repeatable, names_of(tool), key=key)
         return await process.do(work, lambda: tool.invoke(arguments, context))
 
     return evolve(tool, invoke=invoke)

@@ -33,7 +33,9 @@ class Delivery:
 
 
 @frozen
-class Undeliverable:
+class LostReply:
+    """A delivery that was given up."""
+
     seq: int
     route: Route
     at: float
@@ -49,7 +51,7 @@ class OutboxState(LogState):
     route: Route | None = None
     """Where the session was last written from."""
     outbox: tuple[Delivery, ...] = ()
-    undeliverable: tuple[Undeliverable, ...] = ()
+    undeliverable: tuple[LostReply, ...] = ()
 
 
 @frozen
@@ -156,7 +158,7 @@ def dismiss(draft: Draft[OutboxState], request: DismissReply) -> Done:
     return {}
 
 
-def _take_stuck(draft: Draft[OutboxState], seq: int) -> tuple[list[Delivery], list[Undeliverable]]:
+def _take_stuck(draft: Draft[OutboxState], seq: int) -> tuple[list[Delivery], list[LostReply]]:
     """A message's failing deliveries, and those that were given up, which leave the state."""
     delayed = [delivery for delivery in draft.state.outbox if delivery.seq == seq and delivery.problem]
     lost = [each for each in draft.state.undeliverable if each.seq == seq]
@@ -177,7 +179,7 @@ def interrupt(draft: Draft[OutboxState], interruption: Interruption) -> None:
 
 def _give_up(draft: Draft[OutboxState], delivery: Delivery, reason: str) -> None:
     _drop(draft, delivery, reason)
-    record = Undeliverable(
+    record = LostReply(
         delivery.seq,
         delivery.route,
         draft.now,

@@ -10,7 +10,6 @@ from turnkeep.actors.contracts.messages import NO_USAGE, Usage
 from turnkeep.actors.contracts.replies import Route
 from turnkeep.actors.session.approvals import pending
 from turnkeep.actors.session.jobs import Job
-from turnkeep.actors.session.outbox import Undeliverable
 from turnkeep.actors.session.resets import ResetsState
 from turnkeep.actors.session.runs import OpenRun
 from turnkeep.actors.session.schedules import Schedule
@@ -42,6 +41,14 @@ class JobInfo:
     """When it ended, or its deadline."""
     child: str = ""
     """A subagent's session key."""
+
+
+@frozen
+class Undeliverable:
+    seq: int
+    route: Route
+    at: float
+    reason: str
 
 
 @frozen
@@ -101,7 +108,9 @@ def status_of(key: str, state: ResetsState) -> SessionStatus:
         route=state.route,
         outbox=len(state.outbox),
         outbox_problem=next((delivery.problem for delivery in state.outbox if delivery.problem), ""),
-        undeliverable=state.undeliverable,
+        undeliverable=tuple(
+            Undeliverable(each.seq, each.route, each.at, each.reason) for each in state.undeliverable
+        ),
         pending_hooks=len(state.hooks),
         parent=state.parent.key if state.parent else None,
         deleted=state.deleted,

@@ -26,7 +26,7 @@ class FunctionTool(Tool, Generic[P, R]):
     """A tool that can still be called as the function that it was made from."""
 
     function: Callable[P, R] = field(kw_only=True)
-    schema: Mapping[str, Any] | None = field(default=None, kw_only=True)
+    _schema: Mapping[str, Any] | None = field(default=None, kw_only=True)
     """The JSON Schema that it was given, if any."""
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -84,7 +84,7 @@ def tool(
             tool, repeatable=repeatable, name=name, policy=policy, aliases=aliases, schema=schema
         )
     if isinstance(function, FunctionTool):
-        schema = function.schema if schema is None else schema
+        schema = function._schema if schema is None else schema
         function = function.function
     if not callable(function):
         raise TypeError(f"@tool takes a function, not {function!r}. Give options by name: @tool(name=...)")
@@ -125,6 +125,11 @@ def tool(
         function=function,
         schema=schema,
     )
+
+
+def invoking(made: FunctionTool[..., Any], stand_in: Callable[..., Any]) -> Tool:
+    """The same tool, which runs another function of the same signature."""
+    return evolve(made, invoke=tool(stand_in, name=made.spec.name, schema=made._schema).invoke)
 
 
 def _original(function: Any) -> Any:

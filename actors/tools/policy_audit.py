@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 
 from turnkeep.actors.contracts.agent import entry_matches
-from turnkeep.actors.contracts.tool import Policy, Tool
+from turnkeep.actors.contracts.tool import Policy, Tool, names_of
 from turnkeep.actors.kernel.logs import log
 
 WILDCARD = re.compile(r"[*?[]")
@@ -33,7 +33,7 @@ class PolicyAudit:
             if count > 1:
                 yield f"{count} tools are named {name!r}, and only one is offered. Rename its MCP server."
 
-        names = [*self._known, *(name for tool in mcp_tools for name in tool.names)]
+        names = [*self._known, *(name for tool in mcp_tools for name in names_of(tool))]
         candidates = [*names, *(f"{server}__*" for server in awaited)]
         for place, policy in self._policies.items():
             for entry, choice in policy.items():

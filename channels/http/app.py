@@ -16,7 +16,7 @@ from turnkeep.channels.control.server import access
 from turnkeep.channels.control.server.peer import Peer, Shared
 from turnkeep.channels.control.settings import Token
 from turnkeep.channels.http import ai_sdk, completions, responses, rpc
-from turnkeep.channels.http.calls import Call, Caller
+from turnkeep.channels.http.calls import Call, Caller, token_for
 from turnkeep.channels.http.exchange import Exchange, Gone, Receive, Request, Send
 from turnkeep.channels.http.problems import Problem
 from turnkeep.channels.http.quotas import Quotas
@@ -64,7 +64,7 @@ class Routes:
 
         route, arguments = _find_route(exchange)
         settings = self._shared.settings
-        token = admission if isinstance(admission, Token) else admission.as_token(settings.token)
+        token = admission if isinstance(admission, Token) else token_for(admission, settings.token)
         is_approver = isinstance(admission, Caller) and admission.approves and not admission.read_only
         may_approve = is_approver or not access.why_not(token, ApprovalsResolve)
 

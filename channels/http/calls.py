@@ -30,15 +30,16 @@ class Caller:
     privileged: bool = False
     """It may use every control method, as an operator does. Its text still has no privilege."""
 
-    def as_token(self, secret: str) -> Token:
-        return Token(
-            token=secret,
-            name=self.name,
-            prefix=self.prefix,
-            read_only=self.read_only,
-            privileged=self.privileged,
-            metadata=dict(self.metadata or {}),
-        )
+
+def token_for(caller: Caller, secret: str) -> Token:
+    return Token(
+        token=secret,
+        name=caller.name,
+        prefix=caller.prefix,
+        read_only=caller.read_only,
+        privileged=caller.privileged,
+        metadata=dict(caller.metadata or {}),
+    )
 
 
 @frozen

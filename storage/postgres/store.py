@@ -21,6 +21,7 @@ from turnkeep.storage.postgres.groups import MAX_GROUP_CHARACTERS, Groups
 from turnkeep.storage.postgres.pool import Pool
 from turnkeep.storage.postgres.server import Connection, Server, parse_url
 from turnkeep.storage.refusals import check_broadcast, is_repeat, never_claimed, opened_read_only
+from turnkeep.storage.sizes import characters_in
 from turnkeep.storage.words import query_terms
 
 GENERAL_CONNECTIONS = 3
@@ -124,7 +125,7 @@ class PostgresStore:
         return claim
 
     async def commit(self, commit: Commit) -> None:
-        epoch, revision = await self._write(self._commits, commit.key, commit, commit.characters())
+        epoch, revision = await self._write(self._commits, commit.key, commit, characters_in(commit))
         is_repeat(commit, epoch=epoch, revision=revision)
 
     async def renew(self, epochs: Mapping[str, int]) -> Collection[str]:

@@ -12,6 +12,7 @@ from attrs import define
 
 from turnkeep.storage.contract import Commit, OutcomeUnknown
 from turnkeep.storage.refusals import already_closed
+from turnkeep.storage.sizes import characters_in
 from turnkeep.storage.sqlite.changes import Change, Owned, apply
 from turnkeep.storage.sqlite.files import explain
 from turnkeep.storage.sqlite.upkeep import Upkeep
@@ -103,7 +104,7 @@ class Writer:
             rows += 1
             if isinstance(write.change, Commit):
                 rows += len(write.change.rows)
-                characters += write.change.characters()
+                characters += characters_in(write.change)
             if rows >= MAX_GROUP_ROWS or characters >= MAX_GROUP_CHARACTERS:
                 break
 

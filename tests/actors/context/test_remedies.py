@@ -7,6 +7,7 @@ from attrs import evolve
 
 from turnkeep import File, Image, ModelError, ModelReply, Settings, Text, ToolContext, Usage, tool
 from turnkeep.actors.contracts.entries import Compacted, Edit, Withheld
+from turnkeep.actors.contracts.model import size_of
 from turnkeep.testing import ScriptedModel, call, crash_sweep
 
 FILTERED = ModelError("The filter objects.", "refused", objection=True)
@@ -127,7 +128,7 @@ async def test_all_that_a_request_holds_counts_against_the_window(harness, part)
     def respond(request):
         if request.purpose == "summary":
             return "A summary."
-        size = len(request.instructions + read_by(request)) + sum(spec.size for spec in request.tools)
+        size = len(request.instructions + read_by(request)) + size_of(request.tools)
         sizes.append(size // (2 if part == "usage" else 4))
         return ModelReply((Text("Fine."),), Usage(input=sizes[-1]) if part == "usage" else None)
 

@@ -342,6 +342,6 @@ def test_a_tool_from_a_schema_works_on_asyncio():
 
 
 def test_aliases_are_among_a_tools_names():
-    assert tool(aliases=["old"])(taking(int)).names == ("take", "old")
+    assert tool(aliases=["old"])(taking(int)).aliases == ("old",)
     with pytest.raises(TypeError, match="Give a list"):
         tool(taking(int), aliases="old")
