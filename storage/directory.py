@@ -75,7 +75,8 @@ def as_query(listing: Listing, *, walk_keys: bool, holds_part: str) -> tuple[str
         joined = "SELECT session, sessions.key, at FROM {schema}sessions CROSS JOIN {schema}directory"
         sources = [f"({joined} WHERE session = id) AS keyed WHERE"]
     else:
-        sources = ["{schema}directory WHERE"]
+        # The index of times has the sessions with open turns apart from the others.
+        sources = [f"{{schema}}directory WHERE topics & {Topic.TURNS:d} = {has} AND" for has in (0, 1)]
 
     first = f"{scope} ORDER BY {first_order} LIMIT {{limit}}"
     pages = " UNION ".join(

@@ -3,7 +3,7 @@
 A new store runs them all, and an older one runs those that it lacks, in one transaction. To add a format,
 append a migration and write its sample (see `tests/formats/sample.py`). Never change a released one.
 
-A migration changes tables and indexes, and does not parse or rewrite a state or an entry: an older record is
+A migration changes tables and indexes, and does not parse or change a state or an entry: an older record is
 upgraded as it is read. So a damaged row cannot stop a migration, and a copy can carry rows unchanged.
 Read-only handles never upgrade, so a query that they run must work on every format.
 """

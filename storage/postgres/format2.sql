@@ -6,15 +6,15 @@ DROP FUNCTION IF EXISTS
     turnkeep.commit(jsonb);
 
 -- The listed sessions, by their last commit and by each flag of `Topic`. It is apart from the sessions, so
--- that a commit can still update that row in place.
+-- that a commit can still update that row in place. The flag of open turns changes with the time, so one index
+-- serves both.
 CREATE TABLE turnkeep.directory (
     session bigint PRIMARY KEY,
     key bytea NOT NULL,
     at float8 NOT NULL,
     topics integer NOT NULL
 );
-CREATE INDEX directory_recent ON turnkeep.directory (at, key);
-CREATE INDEX directory_1 ON turnkeep.directory (key) WHERE topics & 1 = 1;
+CREATE INDEX directory_recent ON turnkeep.directory ((topics & 1), at, key);
 CREATE INDEX directory_2 ON turnkeep.directory (key) WHERE topics & 2 = 2;
 CREATE INDEX directory_4 ON turnkeep.directory (key) WHERE topics & 4 = 4;
 CREATE INDEX directory_8 ON turnkeep.directory (key) WHERE topics & 8 = 8;

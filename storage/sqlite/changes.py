@@ -3,6 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from attrs import define, frozen
@@ -14,7 +15,6 @@ from turnkeep.storage.refusals import is_repeat, never_claimed
 from turnkeep.storage.sqlite import marks, search
 from turnkeep.storage.sqlite.schema import MAX_SEQ, position
 from turnkeep.storage.sqlite.statements import execute_rows, transaction
-from turnkeep.storage.words import SEARCHABLE_KIND
 
 MID_TURN_SECONDS = 1.0
 
@@ -66,19 +66,6 @@ _CLAIM = """
     INSERT INTO sessions (key) VALUES {rows} ON CONFLICT (key) DO UPDATE SET epoch = epoch + 1
     RETURNING key, id, epoch, revision, wake_at, state, posted > answered
 """
-# The rows exist: an upsert is the cheapest way to update many of them in one statement.
-_SAVE = """
-    INSERT INTO sessions (id, key, revision, listed, state) VALUES {rows} ON CONFLICT (id)
-    DO UPDATE SET revision = excluded.revision, listed = excluded.listed, state = excluded.state
-"""
-_SET_WAKE = """
-    INSERT INTO sessions (id, key, wake_at) VALUES {rows} ON CONFLICT (id)
-    DO UPDATE SET wake_at = excluded.wake_at
-"""
-_ENTER = """
-    INSERT INTO directory VALUES {rows} ON CONFLICT (session)
-    DO UPDATE SET at = excluded.at, topics = excluded.topics
-"""
 _ERASE = """
     INSERT INTO erasing
     SELECT ?, position FROM log WHERE position BETWEEN ? AND ? ORDER BY position DESC LIMIT 1
@@ -121,7 +108,7 @@ def apply(
     for session, commit in commits:
         session.revision = commit.revision
         session.wake_at = commit.wake_at
-        if _changes_directory(session, commit) or not commit.listed:
+        if _changes_directory(session, commit):
             session.entered = (commit.at, commit.topics) if commit.listed else None
     for key, number, epoch, revision, wake_at, state, has_mail in claimed:
         owned[decode(key)] = Owned(number, epoch, revision, wake_at)
@@ -151,9 +138,9 @@ def _is_repeat(commit: Commit, session: Owned | None) -> bool:
 
 
 def _changes_directory(session: Owned, commit: Commit) -> bool:
-    """It takes three pages to move a session there, so the quick steps in the middle of a turn do not."""
+    """Moving a session there writes a page, so the quick steps in the middle of a turn do not."""
     if not commit.listed or session.entered is None:
-        return commit.listed
+        return True
 
     at, topics = session.entered
     is_mid_turn = Topic.TURNS in topics and 0 <= commit.at - at < MID_TURN_SECONDS
@@ -161,31 +148,47 @@ def _changes_directory(session: Owned, commit: Commit) -> bool:
 
 
 def _write_commits(connection: sqlite3.Connection, commits: Sequence[tuple[Owned, Commit]]) -> None:
-    states, wakes, rows, unindexed, stamped, entered = [], [], [], [], [], []
+    saves: dict[tuple[str, ...], list[tuple[Any, ...]]] = {}
+    rows, stamped = [], []
     for session, commit in commits:
+        values = _changed_columns(session, commit)
+        saves.setdefault(tuple(values), []).append((session.id, b"", *values.values()))
         origin = position(session.id, 0)
-        states.append((session.id, b"", commit.revision, int(commit.listed), commit.state))
         rows += [(origin + row.seq, row.generation, row.at, row.kind, row.body) for row in commit.rows]
         stamped += [
             (session.id, encode(name), commit.at, text) for name, text in commit.marks.items() if text
         ]
 
-        # Setting an indexed column writes a page of its index, even if the value is the same.
-        if commit.wake_at != session.wake_at:
-            wakes.append((session.id, b"", commit.wake_at))
-        if _changes_directory(session, commit):
-            entered.append((session.id, encode(commit.key), commit.at, int(commit.topics)))
-        if any(row.kind == SEARCHABLE_KIND for row in commit.rows):
-            unindexed.append((session.id, origin + commit.rows[0].seq))
-
-    execute_rows(connection, _SAVE, states)
-    execute_rows(connection, _SET_WAKE, wakes)
-    execute_rows(connection, _ENTER, entered)
+    for columns, sessions in saves.items():
+        execute_rows(connection, _save(columns), sessions)
     execute_rows(connection, "INSERT INTO log VALUES {rows}", rows)
-    execute_rows(connection, "INSERT OR IGNORE INTO unindexed VALUES {rows}", unindexed)
     for session, commit in commits:
         _write_rare_parts(connection, session.id, commit)
     marks.write(connection, stamped)
+
+
+def _changed_columns(session: Owned, commit: Commit) -> dict[str, Any]:
+    """Setting an indexed column writes a page of its index, even if the value is the same."""
+    values: dict[str, Any] = {
+        "revision": commit.revision,
+        "listed": int(commit.listed),
+        "state": commit.state,
+    }
+    if commit.wake_at != session.wake_at:
+        values["wake_at"] = commit.wake_at
+    if _changes_directory(session, commit):
+        values["active_at"], values["topics"] = (
+            (commit.at, int(commit.topics)) if commit.listed else (None, 0)
+        )
+    return values
+
+
+@cache
+def _save(columns: tuple[str, ...]) -> str:
+    """The rows exist: an upsert is the cheapest way to update many of them in one statement."""
+    names = ", ".join(columns)
+    changes = ", ".join(f"{name} = excluded.{name}" for name in columns)
+    return f"INSERT INTO sessions (id, key, {names}) VALUES {{rows}} ON CONFLICT (id) DO UPDATE SET {changes}"
 
 
 def _write_rare_parts(connection: sqlite3.Connection, session: int, commit: Commit) -> None:
@@ -200,7 +203,6 @@ def _write_rare_parts(connection: sqlite3.Connection, session: int, commit: Comm
         connection.executemany("DELETE FROM marks WHERE session = ? AND name = ?", removed)
 
     if not commit.listed:
-        connection.execute("DELETE FROM directory WHERE session = ?", (session,))
         # An answer may quote the session, and no other gateway can be waiting for it.
         connection.execute("DELETE FROM inbox WHERE session = ? AND answer IS NOT NULL", (session,))
 
@@ -233,7 +235,7 @@ def _purge(connection: sqlite3.Connection, request: PurgeRequest, owner: Owned |
     if connection.execute("SELECT 1 FROM log WHERE position BETWEEN ? AND ? LIMIT 1", span).fetchall():
         return None
 
-    for table in ("marks", "inbox", "directory", "unindexed", "erasing"):
+    for table in ("marks", "inbox", "unindexed", "erasing"):
         connection.execute(f"DELETE FROM {table} WHERE session = ?", (owner.id,))
     connection.execute("DELETE FROM sessions WHERE id = ?", (owner.id,))
     return True

@@ -1,13 +1,19 @@
--- The listed sessions, by their last commit and by each flag of `Topic`.
-CREATE TABLE directory (session INTEGER PRIMARY KEY, key BLOB NOT NULL, at REAL NOT NULL, topics INTEGER NOT NULL);
-CREATE INDEX directory_recent ON directory (at, key);
-CREATE INDEX directory_1 ON directory (key) WHERE topics & 1 = 1;
-CREATE INDEX directory_2 ON directory (key) WHERE topics & 2 = 2;
-CREATE INDEX directory_4 ON directory (key) WHERE topics & 4 = 4;
-CREATE INDEX directory_8 ON directory (key) WHERE topics & 8 = 8;
-CREATE INDEX directory_16 ON directory (key) WHERE topics & 16 = 16;
-CREATE INDEX directory_32 ON directory (key) WHERE topics & 32 = 32;
-CREATE INDEX directory_64 ON directory (key) WHERE topics & 64 = 64;
+-- The directory: the listed sessions, by their last commit and by each flag of `Topic`. It is in the row that a
+-- commit writes anyway. The flag of open turns changes with the time, so one index serves both.
+ALTER TABLE sessions ADD COLUMN active_at REAL;
+ALTER TABLE sessions ADD COLUMN topics INTEGER NOT NULL DEFAULT 0;
+CREATE VIEW directory AS SELECT id AS session, key, active_at AS at, topics FROM sessions WHERE active_at IS NOT NULL;
+CREATE INDEX directory_recent ON sessions (topics & 1, active_at, key) WHERE active_at IS NOT NULL;
+CREATE INDEX directory_2 ON sessions (key) WHERE topics & 2 = 2;
+CREATE INDEX directory_4 ON sessions (key) WHERE topics & 4 = 4;
+CREATE INDEX directory_8 ON sessions (key) WHERE topics & 8 = 8;
+CREATE INDEX directory_16 ON sessions (key) WHERE topics & 16 = 16;
+CREATE INDEX directory_32 ON sessions (key) WHERE topics & 32 = 32;
+CREATE INDEX directory_64 ON sessions (key) WHERE topics & 64 = 64;
+
+CREATE TRIGGER message_added AFTER INSERT ON log WHEN new.kind = 'message' BEGIN
+    INSERT OR IGNORE INTO unindexed VALUES (new.position >> 32, new.position);
+END;
 
 -- A search of `marks` loads every record that it compares. So a large value is here, and '' stands for it there.
 CREATE TABLE large_marks (session INTEGER NOT NULL, name BLOB NOT NULL, value BLOB NOT NULL, UNIQUE (session, name));

@@ -247,7 +247,9 @@ def _list(connection: sqlite3.Connection, listing: Listing) -> list[Listed] | No
         return None
 
     has_many = "SELECT 1 FROM sessions WHERE key >= ? AND key < ? LIMIT 1 OFFSET ?"
-    is_narrow = not connection.execute(has_many, (*key_range(listing.prefix), MAX_SORTED_SESSIONS)).fetchall()
+    is_narrow = bool(listing.recent and listing.prefix) and not (
+        connection.execute(has_many, (*key_range(listing.prefix), MAX_SORTED_SESSIONS)).fetchall()
+    )
     holds_part = "instr(CAST(lower(key) AS BLOB), {part})"
     template, values = as_query(listing, walk_keys=is_narrow, holds_part=holds_part)
     query = template.format(schema="", **{name: f":{name}" for name in values})

@@ -27,7 +27,10 @@ _WRITE = {
     "sessions": f"INSERT INTO sessions ({COLUMNS['sessions']}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
     "log": "INSERT INTO log VALUES ((? << 32) + ?, ?, ?, ?, ?)",
     "marks": "INSERT INTO marks VALUES (?, ?, ?, ?)",
-    "directory": "INSERT INTO directory VALUES (?, ?, ?, ?)",
+    "directory": """
+        INSERT INTO sessions (id, key, active_at, topics) VALUES (?, ?, ?, ?)
+        ON CONFLICT (id) DO UPDATE SET active_at = excluded.active_at, topics = excluded.topics
+    """,
     "inbox": "INSERT INTO inbox VALUES (?, ?, ?, ?, ?)",
 }
 
@@ -89,7 +92,7 @@ def _filling(path: str, version: int) -> Iterator[sqlite3.Connection]:
         with transaction(connection):
             connection.execute("DELETE FROM sessions")
             yield connection
-            connection.execute("INSERT INTO unindexed SELECT id, id << 32 FROM sessions")
+            connection.execute("INSERT OR IGNORE INTO unindexed SELECT id, id << 32 FROM sessions")
             if version > 1:
                 connection.execute(read_sql("sqlite/directory.sql"))
 

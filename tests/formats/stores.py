@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from turnkeep.storage.locations import is_postgres
+from turnkeep.storage.tables import COLUMNS
 
 HERE = Path(__file__).parent
 
@@ -54,5 +55,9 @@ def schema_of(location):
 
 
 def rows_of(location):
-    tables = ("sessions", "log", "marks", "inbox")
-    return {table: execute(location, f"SELECT * FROM turnkeep.{table} ORDER BY 1, 2") for table in tables}
+    """What format 1 has a place for."""
+    columns = {"sessions": COLUMNS["sessions"], "log": "*", "marks": "*", "inbox": "*"}
+    return {
+        table: execute(location, f"SELECT {names} FROM turnkeep.{table} ORDER BY 1, 2")
+        for table, names in columns.items()
+    }

@@ -6,10 +6,12 @@ import pytest
 import trio
 
 from turnkeep.storage.conformance import eventually, message, own
-from turnkeep.storage.contract import StoreUnavailable
+from turnkeep.storage.contract import StoreUnavailable, Topic
+from turnkeep.storage.directory import Listing
 from turnkeep.storage.integrity import check_integrity
 from turnkeep.storage.locations import open_store
 from turnkeep.storage.sqlite import files, search, upkeep
+from turnkeep.storage.sqlite.store import _list
 
 
 @pytest.fixture
@@ -79,6 +81,39 @@ async def test_simultaneous_commits_share_a_transaction(path):
                 nursery.start_soon(owner.commit)
 
     assert 1 <= statements.count("COMMIT") <= 4
+
+
+async def test_a_turn_writes_few_pages(path, monkeypatch):
+    monkeypatch.setattr(upkeep.Upkeep, "step", lambda self: None)
+    monkeypatch.setattr(upkeep.Upkeep, "_check_wal", lambda self: None)
+    async with open_store(path) as store:
+        owner = await own(store)
+
+        async def pages(seq, **more):
+            before = wal_bytes(path)
+            await owner.commit(rows=[message(seq)], at=seq / 10, **more)
+            return (wal_bytes(path) - before) // 4096
+
+        await pages(1)
+        running = {"wake_at": 0.0, "topics": Topic.TURNS}
+        # The session and the log, and at both ends of the turn the indexes of wake times and of last commits.
+        assert [await pages(2, **running), await pages(3, **running), await pages(4)] == [4, 2, 4]
+
+
+@pytest.mark.parametrize("recent", [False, True])
+@pytest.mark.parametrize("topics", [Topic(0), Topic.TURNS, Topic.JOBS | Topic.PAUSED])
+async def test_a_list_does_not_pass_over_other_sessions(path, topics, recent):
+    async with open_store(path) as store:
+        await (await own(store, "wanted")).commit(topics=Topic.TURNS | Topic.JOBS)
+    with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        connection.execute(
+            "WITH RECURSIVE many (n) AS (SELECT 1 UNION SELECT n + 1 FROM many LIMIT 2000) "
+            "INSERT INTO sessions (key, active_at) SELECT CAST(n AS BLOB), n FROM many"
+        )
+        steps = []
+        connection.set_progress_handler(lambda: steps.append(1), 1)
+        assert _list(connection, Listing(limit=5, topics=topics, recent=recent))
+    assert len(steps) < 2_000
 
 
 async def test_the_wal_shrinks_once_a_slow_reader_has_left(path, monkeypatch):
