@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 from uuid import uuid4
 
@@ -158,7 +159,7 @@ class _Turn:
             state = {**state, "messages": [*state["messages"], *steering]}
 
         data = await step_without_policy(
-            self._run, MODEL_REQUEST if name == "model" else name, lambda: _outcome(node, state, config)
+            self._run, MODEL_REQUEST if name == "model" else name, partial(_outcome, node, state, config)
         )
         self._spent += Usage(*data["usage"])
         if name == "model":
@@ -178,16 +179,13 @@ class _Turn:
     async def _call(self, node: Node, call: dict[str, Any], config: RunnableConfig) -> Any:
         await self._store(self._latest)
 
+        async def invoke(arguments: dict[str, Any]) -> dict[str, Any]:
+            return await _outcome(node, [{**call, "args": arguments}], config)
+
         id, name = call["id"], call["name"]
         try:
             data = await tool_step(
-                self._run,
-                self._options,
-                name,
-                id,
-                call["args"],
-                lambda arguments: _outcome(node, [{**call, "args": arguments}], config),
-                ask=id in self._asks,
+                self._run, self._options, name, id, call["args"], invoke, ask=id in self._asks
             )
         except NoResult as failure:
             result = ToolMessage(str(failure), tool_call_id=id, name=name, status="error", id=str(uuid4()))

@@ -22,12 +22,12 @@ from pydantic_core import to_json
 from turnkeep.actors.api.agent import Agent
 from turnkeep.actors.contracts.control_flow import Interrupted, StopRun
 from turnkeep.actors.contracts.messages import Message, Text, Usage
-from turnkeep.actors.effects.run import Run
+from turnkeep.actors.effects.run import Run, step_without_policy
 from turnkeep.actors.session.draft import derive_id
 from turnkeep.adapters.openai_agents_items import items_of, reply_message, result_message, usage_of
 from turnkeep.adapters.openai_agents_servers import connected
 from turnkeep.adapters.options import Options, adapted, deps_for, is_repeatable
-from turnkeep.adapters.steps import NoResult, model_step, tool_step
+from turnkeep.adapters.steps import MODEL_REQUEST, NoResult, tool_step
 from turnkeep.adapters.typed_json import decode, encode
 
 SdkAgent = agents.Agent[Any]
@@ -220,9 +220,10 @@ class _Turn:
             await self._run.say(self._reply)
         items = await self._steered(input)
 
-        data = await model_step(
-            self._run, lambda: self._read(model.stream_response(system_instructions, items, *args, **kwargs))
-        )
+        async def request() -> dict[str, Any]:
+            return await self._read(model.stream_response(system_instructions, items, *args, **kwargs))
+
+        data = await step_without_policy(self._run, MODEL_REQUEST, request)
         event = ResponseCompletedEvent.construct(type="response.completed", sequence_number=0, response=data)
         reply = reply_message(data["output"], data.get("model", ""), usage_of(event.response.usage))
 

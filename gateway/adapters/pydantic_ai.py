@@ -23,7 +23,7 @@ from turnkeep.actors.contracts.shapes import shape_of
 from turnkeep.actors.effects.run import Run
 from turnkeep.adapters.options import Options, adapted, deps_for
 from turnkeep.adapters.pydantic_engine import Durability, show_text, steps_of
-from turnkeep.adapters.pydantic_history import Recorder, history_of, prompt_of
+from turnkeep.adapters.pydantic_history import Recorder, StreamRecorder, history_of, prompt_of
 
 
 def from_pydantic_ai(agent: AbstractAgent[Any, Any], **options: Unpack[Options]) -> Agent:
@@ -33,8 +33,8 @@ def from_pydantic_ai(agent: AbstractAgent[Any, Any], **options: Unpack[Options])
     if other := BaseDurabilityCapability.from_agent(agent):
         raise ValueError(f"The agent already runs on {other.engine_name}. Take that capability off it.")
 
-    handler = show_text if _can_stream(agent.model) else None
-    durability = Durability(name=agent.name or "agent", event_stream_handler=handler)
+    streams = _can_stream(agent.model)
+    durability = Durability(name=agent.name or "agent", event_stream_handler=show_text if streams else None)
     try:
         durability.for_agent(agent)
     except UserError as error:
@@ -43,7 +43,7 @@ def from_pydantic_ai(agent: AbstractAgent[Any, Any], **options: Unpack[Options])
     output = _output_type(agent)
 
     async def loop(run: Run) -> Message:
-        recorder = Recorder(run)
+        recorder = StreamRecorder(run) if streams else Recorder(run)
         with steps_of(run, options):
             result = await agent.run(
                 prompt_of(run.messages),

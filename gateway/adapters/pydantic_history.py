@@ -10,8 +10,10 @@ from attrs import evolve
 from pydantic import ValidationError
 from pydantic_ai import (
     AgentRunResult,
+    AgentStreamEvent,
     BinaryContent,
     CallToolsNode,
+    FunctionToolResultEvent,
     ModelMessage,
     ModelMessagesTypeAdapter,
     ModelRequest,
@@ -42,10 +44,13 @@ class Recorder(AbstractCapability[Any]):
         self._run = run
         self._answer: ModelResponse | None = None
         """A response without calls. It is held back, because a validator may yet refuse it."""
+        self._open: list[str] = []
+        """The ids of the calls that have no result in history yet."""
 
     async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
         if isinstance(node, CallToolsNode):
-            if node.model_response.tool_calls:
+            self._open = [call.tool_call_id for call in node.model_response.tool_calls]
+            if self._open:
                 await self._run.say(_entry_of(node.model_response))
             else:
                 self._answer = node.model_response
@@ -77,10 +82,24 @@ class Recorder(AbstractCapability[Any]):
 
     async def _record_results(self, request: ModelRequest) -> None:
         """The last result keeps what came beside the results, such as a tool's images."""
-        groups: list[list[Any]] = [[part] for part in request.parts if isinstance(part, ToolReturnPart)]
-        if groups:
-            groups[-1] += [part for part in request.parts if not isinstance(part, ToolReturnPart)]
-            await self._run.say(*[_result_entry(*group) for group in groups])
+        results = [part for part in request.parts if isinstance(part, ToolReturnPart)]
+        beside = [part for part in request.parts if not isinstance(part, ToolReturnPart)]
+        for result in results:
+            await self._record_result(result, *(beside if len(self._open) == 1 else ()))
+
+    async def _record_result(self, result: ToolReturnPart, *beside: ModelRequestPart) -> None:
+        if result.tool_call_id in self._open:
+            self._open.remove(result.tool_call_id)
+            await self._run.say(_result_entry(result, *beside), key=f"result {result.tool_call_id}")
+
+
+class StreamRecorder(Recorder):
+    """Listening to events makes Pydantic AI stream, so this is only for a model that can."""
+
+    async def on_event(self, ctx: RunContext[Any], *, event: AgentStreamEvent) -> None:
+        """Store a result while the other calls still run or wait. The last is stored with its request."""
+        if isinstance(event, FunctionToolResultEvent) and len(self._open) > 1:
+            await self._record_result(event.part)
 
 
 def history_of(messages: Sequence[Message]) -> list[ModelMessage]:

@@ -20,10 +20,6 @@ class NoResult(Exception):
     """A tool was denied or interrupted, or its result was lost. The model reads this text as the result."""
 
 
-async def model_step(run: Run, request: Callable[[], Awaitable[Any]], *, key: str = "") -> Any:
-    return await step_without_policy(run, MODEL_REQUEST, request, key=key)
-
-
 async def tool_step(
     run: Run,
     options: Options,

@@ -162,6 +162,19 @@ async def test_a_call_that_was_stopped_has_a_result_in_the_next_turn(harness, bu
     assert INTERRUPTED in (await chat.ask("Well?")).text
 
 
+async def test_a_call_that_had_ended_keeps_its_result_when_the_run_is_stopped(harness, build, shop):
+    async def script(seen):
+        async for piece in (calls(WEATHER, CHARGE) if len(seen) == 1 else recite)(seen):
+            yield piece
+
+    chat = chat_with(harness, build(script, *shop.tools))
+    await chat.send("Go")
+    await harness.sleep(5)
+    await chat.abort()
+
+    assert f"Rain in Oslo. | {INTERRUPTED}" in (await chat.ask("Well?")).text
+
+
 async def test_steering_reaches_the_next_request(harness, build, shop):
     async def script(seen):
         async for piece in (calls(CHARGE) if len(seen) == 1 else recite)(seen):
@@ -251,6 +264,9 @@ def test_a_wrong_option_is_refused(build):
 
 
 @pytest.mark.heavy
+@pytest.mark.filterwarnings(
+    "error:coroutine .* was never awaited", "error::pytest.PytestUnraisableExceptionWarning"
+)
 @pytest.mark.parametrize("hands_off", [False, True], ids=["parallel", "hand-off"])
 def test_no_crash_charges_twice(build, hands_off):
     async def scenario(harness):

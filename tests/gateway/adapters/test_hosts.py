@@ -8,6 +8,8 @@ import trio
 
 import turnkeep
 import turnkeep.aio
+from tests.channels.http.agents import port_of
+from tests.channels.http.clients import sdk
 from tests.gateway.adapters.script import Call, calls
 from tests.support import mcp_server
 
@@ -49,6 +51,19 @@ def test_from_asyncio(build):
             await streams_its_answer(runtime)
 
     asyncio.run(main())
+
+
+async def test_an_http_client_is_asked_to_approve_one_of_two_parallel_calls(build):
+    async def pay() -> str:
+        return "Paid."
+
+    agent = build(calls(Call("shout", {"word": "hi"}), Call("pay")), shout, pay, approve=["pay"])
+    async with port_of(agent) as port, sdk(port, timeout=20, max_retries=0) as client:
+        shouted, _, question = (await client.responses.create(conversation="k", input="Go")).output
+        assert (shouted.output, question.name) == ("HI", "pay")
+
+        answer = {"type": "mcp_approval_response", "approval_request_id": question.id, "approve": True}
+        assert (await client.responses.create(conversation="k", input=[answer])).output_text == "HI | Paid."
 
 
 @pytest.fixture
