@@ -95,13 +95,16 @@ async def _has_moved_on(session: Session, turn_id: str) -> bool:
 async def add_earlier(
     session: Session, earlier: Sequence[Message], instructions: str, digest: str, *, is_copy: bool
 ) -> None:
-    """Instructions have no privilege: they are a message of the user's, added whenever they change."""
+    """Instructions have no privilege: they are a message of the user's."""
     core = core_of(session)
     state = await core.state(session.key)
     messages = [] if is_copy and state.seq else [message for message in earlier if message.content]
 
-    held = derive_id(state.generation, instructions)
-    instructs = instructions and await session.get_note(INSTRUCTIONS) != held
+    # They are added when they change, and again at the first idle moment after a summary has been made.
+    version = derive_id(state.generation, instructions)
+    held = f"{version} {state.view_from}"
+    noted = await session.get_note(INSTRUCTIONS) if instructions else held
+    instructs = not noted.startswith(version) if state.open_turns() else noted != held
     if instructs:
         messages.insert(0, Message("user", (Text(INSTRUCTIONS_HEADING + instructions),)))
     if not messages:

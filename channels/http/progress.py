@@ -173,7 +173,8 @@ class _Reader:
         match item:
             case Delta():
                 yield from self._write(item.text, replace=item.replace)
-            case Noted(event="retry" | "resumed"):
+            # A loop hides a message that does not count, such as an answer that a validator has refused.
+            case Noted(event="retry" | "resumed") | Message(role="assistant", hidden=True):
                 self._written.clear()
                 yield Restarted()
             case Noted(event="approval"):

@@ -89,6 +89,9 @@ async def read_messages(name: str, items: list[Any]) -> tuple[list[Message], str
                 raise invalid(
                     f"{place}.tool_calls", "is not supported: the gateway's agent runs its own tools."
                 )
+            # A client that keeps the history itself sends a response's output back whole.
+            case {"type": "mcp_call"}:
+                pass
             case {"role": "system" | "developer"}:
                 instructions.append(Message("user", await _content(place, item)).text)
             case {"role": "user" | "assistant" as role}:

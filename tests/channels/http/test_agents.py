@@ -69,6 +69,15 @@ async def test_a_step_of_a_loop_can_be_approved():
         assert (second.output[0].status, second.output_text) == ("completed", "Charged.")
 
 
+async def test_what_a_loop_hides_is_no_part_of_the_answer():
+    async def loop(run):
+        await run.say(turnkeep.Message("assistant", (turnkeep.Text("A draft."),), hidden=True))
+        return "The answer."
+
+    async with port_of(turnkeep.Agent(loop=loop)) as port, sdk(port) as client:
+        assert (await client.responses.create(input="Go.")).output_text == "The answer."
+
+
 async def test_an_approval_for_later_does_not_end_the_response():
     agent = turnkeep.Agent(model=Parrot(), tools=[launch], policy={"launch": "ask-later"})
     async with port_of(agent) as port, sdk(port) as client:

@@ -1,5 +1,7 @@
 """Responses and Conversations, through OpenAI's SDK."""
 
+from functools import partial
+
 import openai
 import pytest
 
@@ -62,6 +64,29 @@ async def test_instructions_are_the_users_words_and_are_added_when_they_change()
     words = [text.splitlines()[-1] for role, text in history if role == "user"]
     assert words == ["Be brief.", "hi", "hi", "Be kind.", "hi"]
     assert "system" not in dict(history)
+
+
+async def test_instructions_are_added_again_once_a_summary_has_taken_their_place():
+    async with serving(runtime={"settings": turnkeep.Settings(context_window=20_000)}) as served:
+        async with sdk(served.port) as client:
+            ask = partial(client.responses.create, conversation="k", instructions="Be brief.")
+            for _ in range(4):
+                await ask(input="word " * 1_000)
+            assert (await served.runtime.session("k").compact()).status == "answered"
+            await ask(input="hi")
+        history = await said(served.runtime, "k")
+
+    assert [text.splitlines()[-1] for _, text in history[-3:]] == ["Be brief.", "hi", "re: hi"]
+
+
+async def test_a_client_that_keeps_the_history_can_send_the_output_back():
+    async with serving(runtime={"policy": {"launch": "allow"}}) as served, sdk(served.port) as client:
+        items = [{"role": "user", "content": "call launch"}]
+        items += (await client.responses.create(input=items)).output
+        second = await client.responses.create(input=[*items, {"role": "user", "content": "more"}])
+
+        history = await said(served.runtime, second.conversation.id)
+        assert [text for _, text in history] == ["call launch", "re: launched", "more", "re: more"]
 
 
 async def test_a_stream_is_resumed_from_any_of_its_events():
