@@ -1,5 +1,6 @@
 """SIGHUP: read the configuration again, and apply what a running gateway can."""
 
+import os
 from argparse import Namespace
 
 import attrs
@@ -17,13 +18,14 @@ READ_AT_START = ("store", "workspace", "agent", "plugins", "exec", "mcp", "gatew
 
 def reload(started: Config, arguments: Namespace, assembly: Assembly) -> None:
     try:
+        # A pipe, as from `--config <(...)`, would be empty the second time, and so remove every policy.
+        if started.source != NO_FILE and not os.path.isfile(started.source):
+            raise ConfigError(f"{started.source} is gone, or is not a regular file.")
         read = load_config(vars(arguments), secrets=started.secrets)
-        if read.source == NO_FILE != started.source:
-            raise ConfigError(f"{started.source} is gone.")
         kept = {name: getattr(started.tables, name) for name in READ_AT_START}
         config = evolve(started, tables=evolve(read.tables, **kept), source=read.source)
         assembly.reconfigure(config)
-    except ConfigError as error:
+    except (ConfigError, OSError) as error:
         log.error("The configuration was not reloaded, and nothing has changed. %s", error)
         return
 

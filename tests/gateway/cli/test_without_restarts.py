@@ -1,5 +1,6 @@
 """SIGHUP, `/model` and schedules, on a real gateway."""
 
+import os
 import signal
 
 import pytest
@@ -64,6 +65,16 @@ def test_a_wrong_file_changes_nothing_and_a_key_that_needs_a_restart_is_named(tm
         say(gateway, "two")
 
     assert ["Be thorough." in str(request.body) for request in fake.requests] == [False, True]
+
+
+def test_a_reload_that_cannot_read_its_file_again_leaves_the_gateway_serving(running):
+    file = running.folder / "turnkeep.toml"
+    file.unlink()
+    file.symlink_to(os.devnull)
+    running.process.send_signal(signal.SIGHUP)
+
+    wait_until(lambda: "reloaded" in running.log)
+    assert "nothing has changed" in running.log
 
 
 def test_a_run_goes_on_through_a_reload_and_keeps_the_new_policy(running, fake):
