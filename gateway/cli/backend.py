@@ -1,5 +1,6 @@
 """The way to write to a store: through its gateway, or through a runtime of this process's own."""
 
+import shlex
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
@@ -8,8 +9,13 @@ from attrs import evolve, frozen
 
 from turnkeep.actors.api.core import Core
 from turnkeep.actors.api.session import Session
+from turnkeep.actors.context.journal import Journal
+from turnkeep.actors.contracts.agent import ResolvedAgent
+from turnkeep.actors.session.own_loop import OwnLoop
+from turnkeep.actors.session.runs import Choosing, OpenRun
 from turnkeep.assembly import Assembly, open_read_only_core
 from turnkeep.cli.discovery import running_gateway
+from turnkeep.cli.output import UsageError
 from turnkeep.cli.store_lock import claimed_store
 from turnkeep.config.schema import Config
 
@@ -39,13 +45,31 @@ class Backend:
 
 
 @asynccontextmanager
-async def open_backend(config: Config, *, needs_model: bool, serving: bool = False) -> AsyncIterator[Backend]:
-    """Going through a gateway needs none of the keys or plugins that the gateway has."""
+async def open_backend(
+    config: Config, key: str | None, *, needs_model: bool, serving: bool = False
+) -> AsyncIterator[Backend]:
+    """Going through a gateway needs none of the keys or plugins that the gateway has.
+
+    `key` is the session whose open run must be able to go on. It is None if the command ends that run.
+    """
     async with AsyncExitStack() as stack:
         if not running_gateway(config):
             assembly = Assembly(evolve(config, without_models=not needs_model), serving=serving)
             if store := await stack.enter_async_context(claimed_store(config, or_join=True)):
+                if key is not None:
+                    _check_agent(key, (await Journal(store).state(key)).run, assembly.agent_for(key))
                 yield Backend(config, await stack.enter_async_context(assembly.start(store)), embedded=True)
                 return
 
         yield Backend(config, await stack.enter_async_context(open_read_only_core(config)), embedded=False)
+
+
+def _check_agent(key: str, run: OpenRun | None, agent: ResolvedAgent) -> None:
+    """Waking the session with an agent of another kind would end its run with a notice."""
+    if run is None or agent.choose or isinstance(run.loop, Choosing):
+        return
+    if isinstance(run.loop, OwnLoop) != (agent.loop is not None):
+        raise UsageError(
+            f"Session {key!r} has an open run of another agent. Give the same --agent as when it began, "
+            f"or end it with: turnkeep send {shlex.quote(key)} /stop"
+        )

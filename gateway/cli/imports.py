@@ -34,14 +34,14 @@ Report = dict[str, Any]
 async def import_file(config: Config, arguments: Namespace) -> int:
     with _as_file(config, arguments.file) as path:
         if arguments.session is not None:
-            async with _open_target(config, arguments.dry_run) as backend:
+            async with _open_target(config, arguments) as backend:
                 report = await _import_one(backend, arguments, arguments.session, path, _Progress())
             _print_one(arguments, report)
             return 0
 
         if not is_collection(path):
             raise UsageError("Name the session to import into, with --session KEY.")
-        async with _open_target(config, arguments.dry_run) as backend:
+        async with _open_target(config, arguments) as backend:
             import_all = _import_all_here if backend.embedded else _import_all_remotely
             results = await import_all(backend, arguments, path)
 
@@ -50,14 +50,14 @@ async def import_file(config: Config, arguments: Namespace) -> int:
 
 
 @asynccontextmanager
-async def _open_target(config: Config, dry_run: bool) -> AsyncIterator[Backend]:
+async def _open_target(config: Config, arguments: Namespace) -> AsyncIterator[Backend]:
     """A dry run only reads, so it needs no gateway and creates no store."""
-    if dry_run:
+    if arguments.dry_run:
         absent = config.store_is_file and not os.path.exists(config.store)
         async with open_read_only_core(evolve(config, store=MEMORY) if absent else config) as core:
             yield Backend(config, core, embedded=True)
     else:
-        async with open_backend(config, needs_model=False) as backend:
+        async with open_backend(config, arguments.session, needs_model=False) as backend:
             yield backend
 
 

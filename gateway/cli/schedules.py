@@ -57,7 +57,7 @@ async def _add(config: Config, arguments: Namespace) -> None:
     except ValueError as error:
         raise UsageError(str(error)) from None
 
-    async with open_backend(config, needs_model=False) as backend:
+    async with open_backend(config, arguments.key, needs_model=False) as backend:
         id = await backend.writer(arguments.key).schedule(
             arguments.add, at=at, every=every, cron=arguments.cron, timezone=timezone, missed=arguments.missed
         )
@@ -69,6 +69,6 @@ async def _add(config: Config, arguments: Namespace) -> None:
 async def _remove(config: Config, arguments: Namespace) -> None:
     async with open_for_reading(config) as runtime:
         await lists.existing(runtime, arguments.key)
-    async with open_backend(config, needs_model=False) as backend:
+    async with open_backend(config, arguments.key, needs_model=False) as backend:
         await backend.writer(arguments.key).unschedule(arguments.remove)
         show_result(arguments.json, {"removed": arguments.remove}, f"Removed schedule {arguments.remove}.")

@@ -47,6 +47,9 @@ async def refund(order: str) -> str:
 async def greet(run):
     return "Hello."
 
+async def pay(run):
+    return await run.step("charge", lambda: "Charged.", ask=True)
+
 class Broken:
     name = "broken"
 
@@ -57,6 +60,7 @@ class Broken:
 support = turnkeep.aio.on_asyncio(turnkeep.Agent(tools=[refund]))
 keyed = turnkeep.Agent(model="anthropic:some")
 own = turnkeep.Agent(loop=greet)
+cashier = turnkeep.Agent(loop=pay)
 broken = turnkeep.aio.on_asyncio(turnkeep.Agent(model=Broken()))
 
 def choose(key, name):
@@ -142,3 +146,18 @@ def test_the_operator_approves_for_an_agent_that_a_chat_cannot(tmp_path):
 
     [approval] = gateway.json("approvals")
     assert "Refunded A1." in gateway.run("approvals", "k", "--allow", approval["id"]).stdout
+
+
+def test_a_command_without_the_agent_of_an_open_run_leaves_the_run_alone(tmp_path):
+    gateway, flag = gateway_with(tmp_path, SUPPORT), ("--agent", "my_app:cashier")
+    assert "--agent" in gateway.run("send", "k", "Pay.", *flag).stderr
+    allow = ("approvals", "k", "--allow", gateway.json("approvals")[0]["id"])
+
+    for words in (allow, ("send", "k", "/status"), ("schedules", "k", "--add", "x", "--in", "1h")):
+        result = gateway.run(*words)
+        assert (result.returncode, "the same --agent" in result.stderr) == (2, True)
+    assert gateway.run(*allow, *flag).stdout == "Charged.\n"
+
+    gateway.run("send", "k", "Pay.", *flag)
+    assert gateway.run("send", "k", "/stop").returncode == 0
+    assert gateway.json("turns") == []
