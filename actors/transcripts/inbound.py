@@ -129,34 +129,47 @@ def content_of(said: Record, imported: dict[str, Any]) -> tuple[Block, ...]:
         return ()
 
     del said["content"]
-    blocks = [block_of(raw) if isinstance(raw, dict) else None for raw in content]
-    if any(content) or not all(blocks) or not content:
-        imported["blocks"] = [
-            {"unknown": raw} if block is None else {"rest": raw}
-            for raw, block in zip(content, blocks, strict=True)
-        ]
-    return tuple(block for block in blocks if block is not None)
+    blocks, remains = [], []
+    for raw in content:
+        if is_block(raw):
+            blocks.append(_take_block(raw))
+            remains.append({"rest": raw})
+        else:
+            remains.append({"unknown": raw})
+
+    if any(content) or len(blocks) < len(content) or not content:
+        imported["blocks"] = remains
+    return tuple(blocks)
 
 
-def block_of(raw: Record) -> Block | None:
-    block: Block
+def is_block(raw: object) -> bool:
+    """Whether it is of a known type, and complete."""
+    if not isinstance(raw, dict):
+        return False
+
     match raw.get("type"):
-        case "text" if isinstance(raw.get("text"), str):
-            block = Text(raw.pop("text"), _take_text(raw, "textSignature"))
-        case "thinking" if isinstance(raw.get("thinking"), str):
-            redacted = raw.get("redacted") is True and raw.pop("redacted")
-            block = Thinking(raw.pop("thinking"), _take_text(raw, "thinkingSignature"), redacted)
-        case "image" if isinstance(raw.get("mimeType"), str) and isinstance(raw.get("data"), str):
-            block = Image(raw.pop("mimeType"), raw.pop("data"))
-        case "toolCall" if isinstance(raw.get("id"), str) and isinstance(raw.get("name"), str):
-            arguments = raw.pop("arguments") if isinstance(raw.get("arguments"), dict) else {}
-            signature = _take_text(raw, "thoughtSignature")
-            block = ToolCall(raw.pop("id"), raw.pop("name"), ARGUMENTS.encode(arguments), signature)
-        case _:
-            return None
+        case "text" | "thinking" as kind:
+            return isinstance(raw.get(kind), str)
+        case "image":
+            return isinstance(raw.get("mimeType"), str) and isinstance(raw.get("data"), str)
+        case "toolCall":
+            return isinstance(raw.get("id"), str) and isinstance(raw.get("name"), str)
+    return False
 
-    del raw["type"]
-    return block
+
+def _take_block(raw: Record) -> Block:
+    match raw.pop("type"):
+        case "text":
+            return Text(raw.pop("text"), _take_text(raw, "textSignature"))
+        case "thinking":
+            redacted = raw.get("redacted") is True and raw.pop("redacted")
+            return Thinking(raw.pop("thinking"), _take_text(raw, "thinkingSignature"), redacted)
+        case "image":
+            return Image(raw.pop("mimeType"), raw.pop("data"))
+
+    arguments = raw.pop("arguments") if isinstance(raw.get("arguments"), dict) else {}
+    signature = _take_text(raw, "thoughtSignature")
+    return ToolCall(raw.pop("id"), raw.pop("name"), ARGUMENTS.encode(arguments), signature)
 
 
 def _our_fields(ours: object, content: tuple[Block, ...]) -> dict[str, Any]:
@@ -188,7 +201,7 @@ def _exact(stand_in: Block, exact: object) -> Block:
 
 def _model(said: Record) -> str:
     names = (said.get("provider"), said.get("model"))
-    return ":".join(name for name in names if isinstance(name, str))
+    return ":".join([name for name in names if isinstance(name, str)])
 
 
 def _usage(usage: object) -> Usage | None:
@@ -212,9 +225,9 @@ def time_of(record: Record) -> float:
     try:
         if isinstance(stamp, str) and not NUMBER.fullmatch(stamp):
             time = datetime.fromisoformat(stamp.strip().upper())
-            seconds = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+            seconds = (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
             return seconds if 0 < seconds < LAST_SECOND else 0.0
-        number = float(stamp) if isinstance(stamp, str | int | float) else 0.0
+        number = float(stamp) if isinstance(stamp, (int, float, str)) else 0.0
     except (ValueError, OverflowError):
         return 0.0
 

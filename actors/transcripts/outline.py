@@ -8,7 +8,7 @@ from attrs import define, field, frozen
 from turnkeep.actors.transcripts.alignment import Identities
 from turnkeep.actors.transcripts.edits import EDIT, edits_in, is_well_formed, omits
 from turnkeep.actors.transcripts.identity import Fingerprints, calls_in, entry_id
-from turnkeep.actors.transcripts.inbound import block_of, said_in, time_of
+from turnkeep.actors.transcripts.inbound import is_block, said_in, time_of
 from turnkeep.storage.transcripts.reader import Transcript
 from turnkeep.storage.transcripts.records import Record
 from turnkeep.storage.transcripts.tree import Steps
@@ -47,7 +47,7 @@ class Caveats:
 def caveats_of(entry: Record, said: Record | None) -> Iterator[str]:
     """Each is the end of a sentence that starts "Line N"."""
     kind = entry["type"]
-    if any(each.get("timestamp") is not None and not time_of(each) for each in (entry, said or entry)):
+    if _has_bad_time(entry) or (said and _has_bad_time(said)):
         yield "has a time stamp that is neither ISO 8601 nor a Unix time, and was ignored"
 
     if kind == EDIT:
@@ -69,14 +69,14 @@ def caveats_of(entry: Record, said: Record | None) -> Iterator[str]:
         yield from _on_content(said.get("content"))
 
 
+def _has_bad_time(record: Record) -> bool:
+    return record.get("timestamp") is not None and not time_of(record)
+
+
 def _on_content(content: object) -> Iterator[str]:
     if isinstance(content, list):
-        unread = [
-            _name(raw.get("type") if isinstance(raw, dict) else None)
-            for raw in content
-            if not isinstance(raw, dict) or block_of(dict(raw)) is None
-        ]
-        for name in dict.fromkeys(unread):
+        unread = [raw.get("type") if isinstance(raw, dict) else None for raw in content if not is_block(raw)]
+        for name in dict.fromkeys(map(_name, unread)) if unread else ():
             yield f"has a block of type {name} that is unknown or incomplete. {KEPT}"
     elif not isinstance(content, str | None):
         yield f"has content that is neither text nor a list of blocks. {KEPT}"

@@ -37,7 +37,7 @@ class Tree:
 
         # OpenClaw appends entries beside the branch, and then goes on from the last of them.
         resumes = self._resume_from is not None and parent == self._resume_from and not aside
-        if resumes or not isinstance(parent, str | None):
+        if resumes or not (parent is None or isinstance(parent, str)):
             self._link(entry["id"], self._leaf)
         else:
             self._follow(entry["id"], parent)
