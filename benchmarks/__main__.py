@@ -39,10 +39,10 @@ def make_parser() -> argparse.ArgumentParser:
     add("--runs", type=int, metavar="N", help=f"rounds to take the median of (default: {RUNS})")
     add("--quick", action="store_true", help="one round at tiny sizes, to see that it all works")
     add("--folder", type=Path, help="where the databases go (default: the temporary folder)")
-    add("--json", type=Path, metavar="FILE", help="save every run's figures")
+    add("--json", type=Path, metavar="FILE", help="save every run's figures, also after Ctrl-C")
     add("--svg", type=Path, metavar="FILE", help="draw the chart")
     add("--docs", action="store_true", help="rewrite the results and the chart of docs/performance.md")
-    add("--load", type=Path, metavar="FILE", help="run nothing, and report what --json saved")
+    add("--load", nargs="+", type=Path, metavar="FILE", help="run nothing, and merge what --json saved")
     return parser
 
 
@@ -68,7 +68,17 @@ def check(options: argparse.Namespace) -> None:
             raise Mistake(str(error)) from None
 
 
-def load(path: Path) -> Results:
+def load(paths: list[Path]) -> Results:
+    results = read(paths[0])
+    for path in paths[1:]:
+        try:
+            results.merge(read(path))
+        except ValueError as error:
+            raise Mistake(f"{path} cannot be merged. {error}") from None
+    return results
+
+
+def read(path: Path) -> Results:
     try:
         return Results.load(path)
     except (OSError, ValueError, TypeError) as error:
@@ -85,7 +95,7 @@ def measure(options: argparse.Namespace) -> Results:
     ]
 
     if not systems and not programs:
-        raise Mistake("Only turnkeep runs these workloads. Add it to --systems.")
+        raise Mistake("None of these systems runs these workloads. Add turnkeep to --systems.")
     if missing := machine.missing_packages(systems):
         raise Mistake(
             f"Not installed: {', '.join(missing)}. "
@@ -104,10 +114,15 @@ def measure(options: argparse.Namespace) -> Results:
             raise Mistake("The peers would not get synchronous=FULL from this SQLite. Use another Python.")
 
         results = Results("quick" if options.quick else "full", machine.describe(scratch, systems))
-        run_rounds(cases, systems, options.runs or (1 if options.quick else RUNS), scratch, results)
+        try:
+            run_rounds(cases, systems, options.runs or (1 if options.quick else RUNS), scratch, results)
+            for program in programs:
+                run_program(program, results)
+        except KeyboardInterrupt:
+            if options.json:
+                results.save(options.json)
+            raise
 
-    for program in programs:
-        run_program(program, results)
     return results
 
 

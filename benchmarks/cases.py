@@ -43,6 +43,10 @@ CASES = {
         Case("fan", "compared.fan", systems=EVERY),
         Case("long", "compared.long", systems=EVERY),
         Case("long:short", "compared.short", systems=("turnkeep", "floor")),
+        Case("adapted", "adapted.adapted", systems=("turnkeep", "dbos-wal")),
+        Case("steps", "steps.steps", systems=("turnkeep", "dbos-wal")),
+        Case("transcript", "transcript.transfer", systems=VERSIONS),
+        Case("transcript:long", "transcript.longer"),
         Case("import", "compared.import_time", systems=ONE_OF_EACH_LIBRARY),
         Case("idle", "idle.start", "idle.prepare_full"),
         Case("idle:empty", "idle.start", "idle.prepare_empty"),
@@ -64,7 +68,6 @@ CASES = {
 
 PROGRAMS = {
     "commands": Program(has_targets=True),
-    "importing": Program(("--messages", "17000", "51000")),
     "overload": Program(("--scales", "1"), has_targets=True),
     "simulation": Program(("--rounds", "1")),
 }

@@ -1,17 +1,28 @@
 """The comparison as bars in an SVG. It has no background, and its colours read on light and dark pages."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from html import escape
 
 from benchmarks.report import number
 from benchmarks.results import Results
-from benchmarks.systems import PEERS, SYSTEMS
+from benchmarks.systems import SYSTEMS
 
-PANELS = (
-    ("solo", "p50_ms", "One turn", "ms, less is better"),
-    ("fan", "turns_per_second", "Many sessions", "turns/s, more is better"),
-    ("long", "p50_ms", "Long history", "ms, less is better"),
-    ("fan", "peak_mib", "Peak memory", "MiB, less is better"),
+Panel = tuple[str, str, str, str]
+"""A case, a figure, a title and a unit."""
+
+BANDS = (
+    (
+        ("solo", "p50_ms", "One turn", "ms, less is better"),
+        ("fan", "turns_per_second", "Many sessions", "turns/s, more is better"),
+        ("long", "p50_ms", "Long history", "ms, less is better"),
+        ("fan", "peak_mib", "Peak memory", "MiB, less is better"),
+    ),
+    (
+        ("stream", "cpu_ms", "CPU for a streamed turn", "ms, less is better"),
+        ("transcript", "imports_per_second", "Transcript import", "messages/s, more is better"),
+        ("adapted", "added_ms", "Added to Pydantic AI", "ms, less is better"),
+        ("steps", "step_ms", "One step of a loop", "ms, less is better"),
+    ),
 )
 
 NAMES_WIDTH = 130
@@ -20,6 +31,7 @@ LONGEST_BAR = 120
 HEAD_HEIGHT = 46
 ROW_HEIGHT = 24
 BAR_HEIGHT = 14
+GAP = 20
 
 # A page's theme need not be the system's, so the colours do not follow `prefers-color-scheme`.
 INK = "#757d87"
@@ -28,17 +40,15 @@ OURS = "#2f7fe0"
 
 def svg(results: Results) -> str:
     """The floor is left out: it is no runtime, and would dwarf every other bar of throughput."""
-    panels = [panel for panel in PANELS if results.runs.get(panel[0])]
-    names = [name for name in ("turnkeep", *PEERS) if any(name in results.runs[case] for case, *_ in panels)]
-    width = NAMES_WIDTH + PANEL_WIDTH * len(panels)
-    height = HEAD_HEIGHT + ROW_HEIGHT * len(names)
-
-    shapes = [_label(0, row, SYSTEMS[name].title, name) for row, name in enumerate(names)]
-    for column, (case, figure, title, unit) in enumerate(panels):
-        left = NAMES_WIDTH + PANEL_WIDTH * column
-        shapes.append(f'<text x="{left}" y="15" font-weight="600">{title}</text>')
-        shapes.append(f'<text x="{left}" y="32" font-size="12">{unit}</text>')
-        shapes += _bars(left, {name: results.median(case, figure, name) for name in names})
+    shapes, width, height = [], NAMES_WIDTH, 0
+    for band in BANDS:
+        panels = [panel for panel in band if results.runs.get(panel[0])]
+        measured = {name for case, *_ in panels for name in results.runs[case]} - {"floor"}
+        if names := [name for name in SYSTEMS if name in measured]:
+            top = height + GAP if height else 0
+            shapes += [f'<g transform="translate(0 {top})">', *_band(results, panels, names), "</g>"]
+            width = max(width, NAMES_WIDTH + PANEL_WIDTH * len(panels))
+            height = top + HEAD_HEIGHT + ROW_HEIGHT * len(names)
 
     return "\n".join(
         [
@@ -50,6 +60,17 @@ def svg(results: Results) -> str:
             "</svg>\n",
         ]
     )
+
+
+def _band(results: Results, panels: Sequence[Panel], names: Sequence[str]) -> Iterator[str]:
+    for row, name in enumerate(names):
+        yield _label(0, row, SYSTEMS[name].title, name)
+
+    for column, (case, figure, title, unit) in enumerate(panels):
+        left = NAMES_WIDTH + PANEL_WIDTH * column
+        yield f'<text x="{left}" y="15" font-weight="600">{title}</text>'
+        yield f'<text x="{left}" y="32" font-size="12">{unit}</text>'
+        yield from _bars(left, {name: results.median(case, figure, name) for name in names})
 
 
 def _bars(left: int, values: dict[str, float | None]) -> Iterator[str]:

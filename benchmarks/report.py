@@ -11,6 +11,22 @@ BEGIN = "<!-- results: begin -->"
 END = "<!-- results: end -->"
 TIMES = "\N{MULTIPLICATION SIGN}"
 
+Rows = Sequence[tuple[str, str, str]]
+"""Each is a case, a figure and its label."""
+
+STREAM = (
+    ("stream", "cpu_ms", "the gateway's CPU for a turn, ms"),
+    ("stream", "first_p50_ms", "delay of the first token, p50 ms"),
+    ("stream", "first_p99_ms", "delay of the first token, p99 ms"),
+    ("stream", "later_p50_ms", "a turn's worst later delay, p50 ms"),
+    ("stream", "later_p99_ms", "a turn's worst later delay, p99 ms"),
+    ("stream:row", "connections", "connections to the model"),
+    ("stream:crowd", "at_once", "streams at once"),
+    ("stream:crowd", "ack_p99_ms", "acknowledgement, p99 ms"),
+    ("stream:crowd", "unloaded_ack_ms", "acknowledgement when unloaded, ms"),
+    ("stream:crowd", "turn_p99_ms", "a turn, p99 ms"),
+    ("stream:crowd", "unloaded_turn_ms", "a turn when unloaded, ms"),
+)
 COMPARED = (
     ("solo", "p50_ms", "p50 ms"),
     ("solo", "p99_ms", "p99 ms"),
@@ -20,6 +36,20 @@ COMPARED = (
     ("long", "disk_kb", "disk kB a turn"),
     ("import", "package_ms", "the library, ms"),
     ("import", "ms", "with all that a turn needs, ms"),
+)
+LOOPS = (
+    ("adapted", "bare_ms", "the bare agent, p50 ms"),
+    ("adapted", "added_ms", "added to it, ms"),
+    ("steps", "step_ms", "a step, ms"),
+    ("steps", "replay_ms", "a replayed step, ms"),
+)
+TRANSCRIPT = (
+    ("transcript", "imports_per_second", "import, messages/s"),
+    ("transcript", "reimports_per_second", "import after a rewrite, messages/s"),
+    ("transcript", "exports_per_second", "export, messages/s"),
+    ("transcript", "grown_mib", "memory for the import, MiB"),
+    ("transcript:long", "imports_per_second", "import, messages/s"),
+    ("transcript:long", "grown_mib", "memory for the import, MiB"),
 )
 WIRE = {
     "turns_per_second": "Turns/s",
@@ -40,7 +70,9 @@ def number(value: float | None) -> str:
     """More digits would be noise."""
     if value is None:
         return ""
-    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+    if isinstance(value, int):
+        return f"{value:,}"
+    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2 if value >= 0.1 else 3}f}"
 
 
 def markdown(results: Results) -> str:
@@ -50,10 +82,10 @@ def markdown(results: Results) -> str:
         "cluster:2": "`cluster`: 2 gateways",
     }
     parts = [
-        _compared(results),
-        _targets(results),
+        *(_compared(results, rows) for rows in (STREAM, COMPARED, LOOPS, TRANSCRIPT)),
         _reported(results, {"wire": "`wire`"}, WIRE),
         _reported(results, cluster, CLUSTER),
+        _targets(results),
         *(
             f"`{program['command']}`:\n\n```text\n{program['output']}\n```"
             for program in results.programs.values()
@@ -76,15 +108,15 @@ def split_page(page: Path) -> tuple[str, str]:
 def rewrite_page(page: Path, results: Results) -> None:
     before, after = split_page(page)
     picture = page.with_suffix(".svg")
-    body = f"![The first table's main rows as bars]({picture.name})\n\n{markdown(results)}"
+    body = f"![The main figures as bars]({picture.name})\n\n{markdown(results)}"
     page.write_text(f"{before}{BEGIN}\n\n{body}\n\n{END}{after}", encoding="utf-8")
 
 
-def _compared(results: Results) -> str:
-    measured = [name for name in SYSTEMS if any(name in results.runs.get(case, ()) for case, *_ in COMPARED)]
+def _compared(results: Results, figures: Rows) -> str:
+    measured = [name for name in SYSTEMS if any(name in results.runs.get(case, ()) for case, *_ in figures)]
     rows = [
         [f"`{case}`: {label}", *(number(results.median(case, figure, name)) for name in measured)]
-        for case, figure, label in COMPARED
+        for case, figure, label in figures
         if results.runs.get(case)
     ]
     return _table(["Workload", *(SYSTEMS[name].title for name in measured)], rows, "--:")
@@ -129,7 +161,9 @@ def _reported(results: Results, cases: dict[str, str], columns: dict[str, str]) 
 
 def _footnote(results: Results) -> str:
     counts = [len(runs) for systems in results.runs.values() for runs in systems.values()]
-    runs = f"Medians of {min(counts)} runs. " if counts and min(counts) > 1 else ""
+    fewest, most = min(counts, default=1), max(counts, default=1)
+    span = str(most) if fewest == most else f"{fewest} to {most}"
+    runs = f"Medians of {span} runs. " if most > 1 else ""
     size = "" if results.size == "full" else "Tiny sizes, which say nothing of speed. "
     return f"{size}{runs}{results.machine}"
 

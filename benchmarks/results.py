@@ -9,6 +9,10 @@ from typing import TypedDict
 from benchmarks.meters import Figures
 
 
+def label(case: str, system: str) -> str:
+    return f"{case} on {system}"
+
+
 class Printed(TypedDict):
     command: str
     output: str
@@ -31,11 +35,26 @@ class Results:
     def fail(self, case: str, system: str, reason: str) -> None:
         """A system that was wrong once has no figure."""
         self.runs.get(case, {}).pop(system, None)
-        self.failures[f"{case} on {system}"] = reason
+        self.failures[label(case, system)] = reason
 
     def median(self, case: str, figure: str, system: str = "turnkeep") -> float | None:
-        runs = self.runs.get(case, {}).get(system)
-        return statistics.median(run[figure] for run in runs) if runs else None
+        values = [run[figure] for run in self.runs.get(case, {}).get(system, ()) if figure in run]
+        return statistics.median(values) if values else None
+
+    def merge(self, later: "Results") -> None:
+        """Its runs count as further rounds. A program's output replaces the earlier one."""
+        if later.size != self.size:
+            raise ValueError(f"Its size is {later.size}, and that of the file before it is {self.size}.")
+
+        self.programs |= later.programs
+        self.failures |= later.failures
+        for case, systems in later.runs.items():
+            for system, runs in systems.items():
+                self.runs.setdefault(case, {}).setdefault(system, []).extend(runs)
+
+        for case, systems in self.runs.items():
+            for system in [name for name in systems if label(case, name) in self.failures]:
+                del systems[system]
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self), indent=1) + "\n")

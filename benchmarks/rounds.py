@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.cases import PROGRAMS, Case
 from benchmarks.meters import Figures
-from benchmarks.results import Printed, Results
+from benchmarks.results import Printed, Results, label
 
 ROOT = Path(__file__).parent.parent
 RUN_SECONDS = 900
@@ -36,8 +36,8 @@ def run_rounds(
             chosen = [system for system in case.systems if system in systems]
             # No system always goes first, or always follows the one that leaves the most to write.
             for system in reversed(chosen) if number % 2 else chosen:
-                label = f"{case.name} on {system}"
-                if label in results.failures:
+                name = label(case.name, system)
+                if name in results.failures:
                     continue
 
                 started = time.monotonic()
@@ -46,7 +46,7 @@ def run_rounds(
                 except RunFailed as failure:
                     results.fail(case.name, system, str(failure))
                     tell(str(failure))
-                tell(f"round {number + 1} of {runs}: {label}, {time.monotonic() - started:.1f} s")
+                tell(f"round {number + 1} of {runs}: {name}, {time.monotonic() - started:.1f} s")
 
 
 def run_once(case: Case, system: str, scratch: Path, size: str) -> Figures:

@@ -19,6 +19,7 @@ class Size:
     long_turns: int
     long_seconds: float
     """A system that is slow on a long history stops after this long."""
+    steps: int
     import_starts: int
     """One start is so short that a moment's noise would decide the figure."""
 
@@ -44,6 +45,7 @@ SIZES = {
         short_messages=100,
         long_turns=200,
         long_seconds=2.0,
+        steps=1_000,
         import_starts=5,
         idle_sessions=100_000,
         quiet_seconds=1.0,
@@ -64,6 +66,7 @@ SIZES = {
         short_messages=20,
         long_turns=20,
         long_seconds=0.5,
+        steps=50,
         import_starts=1,
         idle_sessions=50,
         quiet_seconds=0.05,

@@ -24,7 +24,8 @@ class Target:
 
     @property
     def ratio(self) -> float | None:
-        if self.ours is None or not self.other:
+        """None if a figure is missing, or is a difference that noise has made 0 or less."""
+        if self.ours is None or self.other is None or min(self.ours, self.other) <= 0:
             return None
         return self.other / self.ours if self.faster else self.ours / self.other
 
@@ -37,7 +38,7 @@ class Target:
 
 def targets(results: Results) -> list[Target]:
     """Those for which turnkeep has a figure."""
-    every = (*_stream(results), *_compared(results), *_alone(results))
+    every = (*_stream(results), *_compared(results), *_loops(results), *_alone(results))
     return [target for target in every if target.ours is not None]
 
 
@@ -91,8 +92,26 @@ def _compared(results: Results) -> Iterator[Target]:
         yield Target("import", f"{faster}: {what}", 2, *times, "ms", faster=True)
 
 
+def _loops(results: Results) -> Iterator[Target]:
+    ours = results.median
+    dbos = partial(results.median, system="dbos-wal")
+
+    added = ours("adapted", "added_ms"), dbos("adapted", "added_ms")
+    yield Target("adapted", "Adds at least {} less time than DBOS", 3, *added, "ms", faster=True)
+
+    steps = ours("steps", "step_ms"), dbos("steps", "step_ms")
+    yield Target("steps", "A step at least {} faster than one of DBOS", 3, *steps, "ms", faster=True)
+    for what, figure in (("A step", "step_ms"), ("A replayed step", "replay_ms")):
+        pair = ours("steps", figure), ours("steps", f"short_{figure}")
+        yield Target("steps", f"{what} within {{}} of one in a loop 10 times shorter", 1.5, *pair, "ms")
+
+
 def _alone(results: Results) -> Iterator[Target]:
     ours = results.median
+
+    rates = ours("transcript", "imports_per_second"), ours("transcript", "imports_per_second", "release")
+    wording = "An import at least {} as fast as the release's"
+    yield Target("transcript", wording, 2, *rates, "messages/s", at_least=True)
 
     for what, figure, unit in (("Start", "start_ms", "ms"), ("Memory", "peak_mib", "MiB")):
         pair = ours("idle", figure), ours("idle:empty", figure)

@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 import pytest
 
 from benchmarks import chart, report
-from benchmarks.__main__ import PAGE, passed
+from benchmarks.__main__ import PAGE, Mistake, load, passed
 from benchmarks.results import Results
 from benchmarks.targets import targets
 
@@ -50,6 +50,42 @@ def test_a_system_that_failed_once_has_no_figure():
     assert not passed(results)
 
 
+def saved(folder, *parts):
+    paths = [folder / f"{number}.json" for number in range(len(parts))]
+    for part, path in zip(parts, paths, strict=True):
+        part.save(path)
+    return paths
+
+
+def test_parts_merge_as_further_rounds(tmp_path):
+    results = load(saved(tmp_path, solo(turnkeep=[1], agents=[12]), solo(turnkeep=[2, 9], floor=[1])))
+
+    assert [target.ratio for target in targets(results)] == [6, 2]
+    assert "Medians of 1 to 3 runs" in report.markdown(results)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_system_that_failed_in_one_part_has_no_figure(order, tmp_path):
+    failed = solo(turnkeep=[1])
+    failed.fail("solo", "agents", "It lost a message.")
+
+    results = load(saved(tmp_path, *[failed, solo(agents=[12])][::order]))
+
+    assert results.median("solo", "p50_ms", "agents") is None
+    assert not passed(results)
+
+
+def test_parts_of_different_sizes_do_not_merge(tmp_path):
+    with pytest.raises(Mistake, match="cannot be merged"):
+        load(saved(tmp_path, solo(turnkeep=[1]), solo("quick", turnkeep=[1])))
+
+
+def test_the_release_is_no_peer():
+    results = solo(turnkeep=[2], release=[3], agents=[12])
+
+    assert targets(results)[0].ratio == 6
+
+
 def test_only_the_text_between_the_markers_is_rewritten(tmp_path):
     page = tmp_path / "performance.md"
     page.write_bytes(PAGE.read_bytes())
@@ -74,5 +110,5 @@ def test_a_page_without_markers_is_left_alone(tmp_path):
 def test_bars_are_in_proportion():
     drawing = ElementTree.fromstring(chart.svg(solo(turnkeep=[5], floor=[1], agents=[20])))
 
-    ours, theirs = (int(bar.get("width")) for bar in drawing.findall("{*}rect"))
+    ours, theirs = (int(bar.get("width")) for bar in drawing.findall(".//{*}rect"))
     assert theirs == 4 * ours

@@ -8,15 +8,15 @@ import sys
 
 import pytest
 
-from benchmarks import script
+from benchmarks import paced_model, release, script
 from benchmarks.__main__ import main
 from benchmarks.cases import CASES, Case
 from benchmarks.results import Results
-from benchmarks.rounds import ROOT, run_once, run_rounds
+from benchmarks.rounds import ROOT, RunFailed, run_once, run_rounds
 from benchmarks.sizes import SIZES
 from benchmarks.systems import SYSTEMS, floor
 from benchmarks.targets import targets
-from benchmarks.workloads import compared
+from benchmarks.workloads import compared, stream
 from tests.support.postgres import postgres_server  # noqa: F401
 
 
@@ -33,9 +33,23 @@ def test_every_target_gets_its_figures(tmp_path):
     assert finished.returncode == 0, finished.stderr
     found = targets(Results.load(saved))
     assert {target.workload for target in found} == workloads
-    alone = [target for target in found if not re.search("peer|release|DBOS", target.wording)]
+    alone = [target for target in found if not re.search("peer|release|DBOS|replayed", target.wording)]
     assert all(math.isfinite(target.ratio) for target in alone)
     assert command("benchmarks", "--load", saved).stdout == finished.stdout
+
+
+@pytest.mark.heavy
+@pytest.mark.skipif(not release.is_in_history(), reason="a shallow clone has no release")
+def test_the_release_runs_its_own_code_and_so_do_its_gateways(tmp_path):
+    for case in ("long", "transcript", "stream:row"):
+        figures = run_once(CASES[case], "release", tmp_path, "quick")
+
+    # The release opens a connection for each call.
+    assert figures["connections"] == SIZES["quick"].calls_in_a_row
+
+    (tmp_path / "release/turnkeep/__main__.py").write_text("raise SystemExit('The released gateway.')")
+    with pytest.raises(RunFailed, match="The released gateway"):
+        run_once(CASES["stream:row"], "release", tmp_path, "quick")
 
 
 @pytest.mark.usefixtures("postgres_server")
@@ -70,6 +84,26 @@ async def test_a_wrong_history_gives_no_figure(workload, fault, tmp_path, monkey
         await workload(SYSTEMS["floor"], tmp_path, SIZES["quick"])
 
 
+def test_a_wrong_stream_gives_no_figure(tmp_path, monkeypatch):
+    monkeypatch.setattr(paced_model, "OPENING", paced_model.HEAD + paced_model._event({"content": "More. "}))
+
+    with pytest.raises(script.WrongResult, match="Answer 0 of user0"):
+        stream.in_a_row(SYSTEMS["turnkeep"], tmp_path, SIZES["quick"])
+
+
+def test_an_interrupted_suite_saves_the_runs_that_ended(tmp_path, monkeypatch):
+    def interrupted(cases, systems, runs, scratch, results):
+        results.add("solo", "floor", {"p50_ms": 1})
+        raise KeyboardInterrupt
+
+    saved = tmp_path / "results.json"
+    monkeypatch.setattr("benchmarks.__main__.run_rounds", interrupted)
+    monkeypatch.setattr(sys, "argv", ["benchmarks", "solo", "--systems", "floor", "--json", str(saved)])
+
+    assert main() == 130
+    assert Results.load(saved).median("solo", "p50_ms", "floor") == 1
+
+
 def test_a_failed_run_does_not_stop_the_others(tmp_path):
     results = Results("quick", "")
     cases = [Case("unknown", "", systems=("floor",)), CASES["solo"]]
@@ -85,7 +119,7 @@ def test_a_failed_run_does_not_stop_the_others(tmp_path):
     [
         (["sole"], "no workload 'sole'"),
         (["--runs", "0"], "1 or more"),
-        (["idle", "--systems", "floor"], "Only turnkeep"),
+        (["idle", "--systems", "floor"], "Add turnkeep"),
         (["--quick", "--docs"], "full sizes"),
         (["--json", "missing/results.json"], "no folder missing"),
         (["--load", "LICENSE"], "not a file that --json wrote"),
