@@ -1,4 +1,4 @@
-"""Each `python` block of the manual is a whole program that runs, and each link leads somewhere."""
+"""The manual's programs run, its walk-throughs print what they show, and its links lead somewhere."""
 
 import re
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.programs import programs_in, run_program
+from tests.support.reader import Reader
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,6 +23,24 @@ def programs():
 @pytest.mark.parametrize("code", programs())
 def test_a_program_runs(code, tmp_path):
     run_program(code, tmp_path)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/choosing.md"])
+def test_a_walk_through_prints_what_it_shows(page, tmp_path):
+    with Reader(tmp_path) as reader:
+        reader.follow((ROOT / page).read_text())
+
+    assert (tmp_path / "state.db").exists()
+
+
+def test_other_output_than_a_page_shows_is_noticed(tmp_path):
+    with Reader(tmp_path) as reader, pytest.raises(AssertionError, match=r"It printed:\s+twice"):
+        reader.follow("```console\n$ echo twice\nonce\n```")
+
+
+def test_the_readme_leads_to_every_page():
+    linked = set(re.findall(r"\]\((docs/[^)#]+)", (ROOT / "README.md").read_text()))
+    assert {f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md")} - linked == set()
 
 
 def anchors_in(page):
