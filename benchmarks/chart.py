@@ -18,7 +18,7 @@ BANDS = (
         ("fan", "peak_mib", "Peak memory", "MiB, less is better"),
     ),
     (
-        ("stream", "cpu_ms", "CPU for a streamed turn", "ms, less is better"),
+        ("stream", "cpu_ms", "One streamed turn", "CPU ms, less is better"),
         ("transcript", "imports_per_second", "Transcript import", "messages/s, more is better"),
         ("adapted", "added_ms", "Added to Pydantic AI", "ms, less is better"),
         ("steps", "step_ms", "One step of a loop", "ms, less is better"),
