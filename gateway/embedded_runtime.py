@@ -15,7 +15,7 @@ from turnkeep.actors.api.agent import Agent, Chooser, with_agent
 from turnkeep.actors.api.agent_setup import DEFAULT_BUILTINS, known_names, knows_all_names
 from turnkeep.actors.api.channel import Channel
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.actors.api.startup import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE, start_core
+from turnkeep.actors.api.startup import DRAIN_SECONDS, start_core
 from turnkeep.actors.contracts.model import Model
 from turnkeep.actors.contracts.settings import Settings
 from turnkeep.actors.contracts.tool import Policy, Tool
@@ -48,7 +48,7 @@ async def open_runtime(
     channels: Sequence[Channel] = (),
     workspace: str | os.PathLike[str] | None = None,
     settings: Settings | None = None,
-    max_model_calls: int = MODEL_CALLS_AT_ONCE,
+    max_model_calls: int | None = None,
     drain: float = DRAIN_SECONDS,
 ) -> AsyncIterator[Runtime]:
     """Open a store, and resume every turn that is open in it.

@@ -46,7 +46,7 @@ class Options:
     channels: list[Channel]
     workspace: str | os.PathLike[str] | None
     settings: Settings
-    max_model_calls: int
+    max_model_calls: int | None
     drain: float
     secrets: Secrets
 
@@ -95,7 +95,7 @@ _VALUES: _Rules = {
     "policy": (_unset_or(Mapping), "a dict from tools' names to 'allow', 'ask' or 'deny'"),
     "workspace": (_is(str, os.PathLike, type(None)), "a folder's path"),
     "settings": (_unset_or(Settings), "a turnkeep.Settings"),
-    "max_model_calls": (lambda value: isinstance(value, int) or value == math.inf, "a whole number"),
+    "max_model_calls": (lambda value: isinstance(value, int | None) or value == math.inf, "a whole number"),
     "drain": (_is(Real), "a number of seconds"),
 }
 _ITEMS: _Rules = {
@@ -111,7 +111,7 @@ def checked_options(arguments: Mapping[str, Any]) -> Options:
     """Takes every argument of `open_runtime` by name. This runs the plugins' top-level code."""
     given = _checked_types(arguments)
     store, base_url, api_key = given["store"], given["base_url"], given["api_key"]
-    if given["max_model_calls"] < 1:
+    if given["max_model_calls"] is not None and given["max_model_calls"] < 1:
         raise ValueError(f"max_model_calls is {given['max_model_calls']}. Make it 1 or more.")
     if not given["drain"] >= 0:
         raise ValueError(f"drain is {given['drain']}. Make it 0 or more seconds.")

@@ -15,12 +15,12 @@ from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.contracts.tool import Commands
 from turnkeep.actors.effects.behaviour import load_session
 from turnkeep.actors.effects.feed import Feed
+from turnkeep.actors.effects.model_slots import ModelSlots
 from turnkeep.actors.effects.scope import Services
 from turnkeep.actors.kernel.asyncio_thread import asyncio_available
 from turnkeep.actors.kernel.behaviour import Answer, KeyedRequest
 from turnkeep.actors.kernel.clock import Clock
 from turnkeep.actors.kernel.cluster import topology_of
-from turnkeep.actors.kernel.fair_queue import FairQueue
 from turnkeep.actors.kernel.host import Host
 from turnkeep.actors.kernel.logs import detail, log
 from turnkeep.actors.kernel.nurseries import background
@@ -32,7 +32,6 @@ from turnkeep.actors.session.step import is_urgent
 from turnkeep.actors.tools.user_functions import threads
 from turnkeep.storage.contract import Store
 
-MODEL_CALLS_AT_ONCE = 64
 DRAIN_SECONDS = 5.0
 
 
@@ -44,7 +43,7 @@ async def start_core(
     commands: Commands,
     secrets: Secrets,
     channels: Sequence[Channel] = (),
-    max_model_calls: int = MODEL_CALLS_AT_ONCE,
+    max_model_calls: int | None = None,
     drain: float = DRAIN_SECONDS,
     resume: bool = True,
     without_models: bool = False,
@@ -73,7 +72,7 @@ async def start_core(
         channels={channel.name: channel for channel in channels},
         ask=ask,
         clock=timing.clock,
-        model_slots=FairQueue(max_model_calls),
+        model_slots=ModelSlots(max_model_calls),
         without_models=without_models,
     )
     topology = topology_of(store, timing, commands.renew, lambda: services.model_slots.has_room(urgent=False))

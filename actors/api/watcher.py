@@ -52,7 +52,8 @@ class Watcher:
 
     async def __anext__(self) -> Event:
         """Cancelling this loses nothing."""
-        await trio.lowlevel.checkpoint()
+        if self._ready or self._behind or self._subscriber.items or self._core.feed.closed:
+            await trio.lowlevel.checkpoint()
         while True:
             try:
                 while not self._ready:
@@ -77,10 +78,11 @@ class Watcher:
             await self._catch_up(self._behind)
         elif items:
             self._take(items[0])
+        elif self._core.poll == math.inf:
+            await self._subscriber.reader.park()
         else:
-            self._subscriber.arrived = trio.Event()
             with trio.move_on_after(self._core.poll * POLLS_BETWEEN_LOOKS) as quiet:
-                await self._subscriber.arrived.wait()
+                await self._subscriber.reader.park()
             if quiet.cancelled_caught:
                 self._behind = Behind((await self._core.state(self._key)).seq)
 

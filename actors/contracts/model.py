@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, Literal, Protocol
 
@@ -10,6 +11,9 @@ from attrs import frozen
 from turnkeep.actors.contracts.messages import Block, Message, Usage
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+ANSWER_BEGUN: ContextVar[Callable[[], None]] = ContextVar("answer_begun", default=lambda: None)
+"""Called, any number of times, once a model's server has begun to answer the present call."""
 
 
 @frozen

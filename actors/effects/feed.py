@@ -37,7 +37,7 @@ class Subscriber:
     """A bounded buffer. One that overflows is emptied, and its reader catches up from the store."""
 
     items: deque[Entry | Passing | Behind | Purged] = Factory(deque)
-    arrived: trio.Event = Factory(trio.Event)
+    reader: trio.lowlevel.ParkingLot = Factory(trio.lowlevel.ParkingLot)
 
     def put(self, item: Entry | Passing | Behind | Purged) -> None:
         if len(self.items) >= JOINED_PAST and (joined := _joined(self.items[-1], item)):
@@ -48,7 +48,7 @@ class Subscriber:
             self.items.clear()
             self.items.append(Behind())
         self.items.append(item)
-        self.arrived.set()
+        self.reader.unpark_all()
 
 
 def _joined(earlier: object, later: object) -> Delta | None:

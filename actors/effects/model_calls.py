@@ -7,7 +7,7 @@ from attrs import astuple, evolve
 from turnkeep.actors.context.budget import COMPACT_AT
 from turnkeep.actors.contracts.control_flow import StopRun
 from turnkeep.actors.contracts.messages import NO_USAGE, Block, Message, Text, ToolCall, Usage, is_well_formed
-from turnkeep.actors.contracts.model import Model, ModelError, ModelReply, ModelRequest
+from turnkeep.actors.contracts.model import ANSWER_BEGUN, Model, ModelError, ModelReply, ModelRequest
 from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.effects.attachments import save_attachments
 from turnkeep.actors.effects.objections import find_objection
@@ -65,8 +65,14 @@ async def _stream(
     scope: Scope, run: OpenRun, loop: ToolLoop, model: Model, request: ModelRequest
 ) -> ModelReply:
     stream = ReplyStream(scope, run, replace=loop.tries is not None)
+    answer_begun = ANSWER_BEGUN.get()
+
+    def write(text: str) -> None:
+        answer_begun()
+        stream.write(text)
+
     try:
-        reply = await complete(scope, model, request, stream.write)
+        reply = await complete(scope, model, request, write)
         stream.write("", final=True)
         return reply
     except ModelError:

@@ -1,7 +1,7 @@
 """Waits for a share of the gateway, in a way that the session knows of."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 
 import trio
 
@@ -36,13 +36,11 @@ async def recorded(scope: Scope, ticket: int, resource: Resource, after: float =
 async def model_slot(scope: Scope, ticket: int, *, urgent: bool) -> AsyncIterator[None]:
     """A session and all its subagents take their turns as one."""
     slots = scope.services.model_slots
-    is_held = slots.take_nowait(urgent=urgent)
-    try:
-        if not is_held:
+    with ExitStack() as held:
+        if slots.take_nowait(urgent=urgent):
+            held.enter_context(slots.holding(urgent=urgent))
+        else:
             async with recorded(scope, ticket, "a model slot", UNRECORDED_SECONDS):
                 await slots.take(scope.key.partition(CHILD)[0], urgent=urgent)
-                is_held = True
+                held.enter_context(slots.holding(urgent=urgent))
         yield
-    finally:
-        if is_held:
-            slots.give_back(urgent=urgent)

@@ -18,9 +18,9 @@ from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.contracts.tool import Commands
 from turnkeep.actors.effects.feed import Feed
 from turnkeep.actors.effects.health import Health
+from turnkeep.actors.effects.model_slots import ModelSlots
 from turnkeep.actors.effects.suspects import Suspects
 from turnkeep.actors.kernel.behaviour import Answer, KeyedRequest, Reporter
-from turnkeep.actors.kernel.fair_queue import FairQueue
 from turnkeep.actors.session.runs import OpenRun
 from turnkeep.actors.session.state import State
 from turnkeep.actors.session.usage import Spent
@@ -50,7 +50,7 @@ class Services:
     channels: Mapping[str, Carrier]
     ask: Callable[[str, KeyedRequest], Awaitable[Answer]]
     clock: Callable[[], float]
-    model_slots: FairQueue
+    model_slots: ModelSlots
     """A run holds one for one call, so a long run cannot crowd others out."""
     health: Health = Factory(Health)
     observers: list[Callable[[Committed], None]] = Factory(list)

@@ -15,7 +15,7 @@ from turnkeep.actors.api.agent_setup import make_agent
 from turnkeep.actors.api.asyncio_agents import on_asyncio
 from turnkeep.actors.api.channel import Channel
 from turnkeep.actors.api.runtime import Runtime
-from turnkeep.actors.api.startup import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE
+from turnkeep.actors.api.startup import DRAIN_SECONDS
 from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.limits import DAY, LONGEST_WAIT
 from turnkeep.actors.contracts.messages import Entry
@@ -77,7 +77,7 @@ class Harness:
         lease: float | None = None,
         channels: Sequence[Channel] = (),
         secrets: Sequence[str] = (),
-        max_model_calls: int = MODEL_CALLS_AT_ONCE,
+        max_model_calls: int | None = None,
         patience: float = PATIENCE,
         **agent: Unpack[AgentOptions],
     ) -> None:

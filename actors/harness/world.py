@@ -48,7 +48,7 @@ class World:
     secrets: Secrets
     timing: Timing
     timeline: Timeline
-    max_model_calls: int
+    max_model_calls: int | None
     points: CrashPoints | None
     on_stored: Callable[[Stored], None]
     marks: dict[str, dict[str, str]] = Factory(lambda: defaultdict(dict))

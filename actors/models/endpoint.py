@@ -1,28 +1,27 @@
 """One streaming HTTP call to a model's server."""
 
-import os
 import re
-import ssl
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, suppress
-from functools import cache
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
+from functools import partial as bind
 from typing import TYPE_CHECKING, Protocol
 from urllib.parse import unquote, urlsplit
 
 import trio
 
-from turnkeep.actors.contracts.model import ModelError
+from turnkeep.actors.contracts.model import ANSWER_BEGUN, ModelError
 from turnkeep.actors.contracts.secrets import Secrets
-from turnkeep.actors.models.failures import http_failure, stream_failure
+from turnkeep.actors.models import pace
+from turnkeep.actors.models.failures import Disconnected, http_failure, stream_failure
 from turnkeep.actors.models.headers import merged, secrets_in
 from turnkeep.actors.models.partial_reply import PartialReply, too_large
 from turnkeep.actors.models.sse import DONE, Event, EventSplitter, malformed, parse
 from turnkeep.storage.descriptors import descriptor_shortage
 
 if TYPE_CHECKING:
-    import httpx2
+    from turnkeep.actors.models.connections import Response, Server
 
-CONNECT_TIMEOUT = 15.0
+ERROR_SECONDS = 15.0
 
 # Each token comes in an event of a few hundred bytes.
 MAX_STREAM_BYTES = 128 * 1024 * 1024
@@ -31,7 +30,6 @@ MAX_ERROR_BYTES = 64 * 1024
 
 HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "turnkeep"}
 ROUTES = re.compile(r"/(chat/completions|responses)$")
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class Reader(Protocol):
@@ -55,10 +53,10 @@ class Endpoint:
         self._headers = headers or {}
         self.secrets = Secrets([key, password, *secrets_in(self._headers)])
         self._idle_timeout = idle_timeout
-        self._tls: ssl.SSLContext | None = None
+        self._server: Server | None = None
         self._loading = trio.Lock()
 
-        # httpx2 logs each address, so a password travels apart from it.
+        # Errors name the address, so a password travels apart from it.
         self._address = parts.netloc.rpartition("@")[2]
         self._url = parts._replace(netloc=self._address, fragment="")
         self._login = (unquote(parts.username), password) if parts.username else None
@@ -80,52 +78,30 @@ class Endpoint:
             raise
 
     async def _call(self, url: str, headers: Mapping[str, str], body: bytes, reader: Reader) -> None:
-        client = await self._client()
-        headers = merged({**HEADERS, **headers}, self._headers)
-
-        import httpx2
-
-        try:
-            async with (
-                client,
-                client.stream("POST", url, headers=headers, content=body) as response,
-                _chunks_of(response) as chunks,
-            ):
-                await self._receive(response, chunks, reader)
-        except (httpx2.HTTPError, httpx2.InvalidURL, ssl.SSLError) as error:
-            if not reader.partial.complete:
-                raise self._unreachable(error) from None
-
-    async def _client(self) -> "httpx2.AsyncClient":
-        """One for each call.
-
-        In a shared pool, a cancelled handshake leaks a slot, and llama.cpp closes connections that it
-        offered to keep.
-        """
-        if self._tls is None:
+        if self._server is None:
             async with self._loading:
-                certificates = os.environ.get("SSL_CERT_FILE")
-                self._tls = self._tls or await trio.to_thread.run_sync(_load_client, certificates)
+                self._server = self._server or await trio.to_thread.run_sync(self._load_server)
 
-        import httpx2
+        partial, headers = reader.partial, merged({**HEADERS, **headers}, self._headers)
+        with pace.streaming(partial):
+            try:
+                async with self._server.post(url, headers, body, bind(pace.pause, partial)) as response:
+                    await self._receive(response, reader)
+            except Disconnected:
+                if not partial.complete:
+                    raise
 
-        try:
-            return httpx2.AsyncClient(
-                verify=self._tls,
-                auth=self._login,
-                timeout=httpx2.Timeout(self._idle_timeout, connect=CONNECT_TIMEOUT),
-                trust_env=self.host not in LOOPBACK,
-            )
-        except (ImportError, ValueError, httpx2.InvalidURL):
-            advice = "Check HTTPS_PROXY, HTTP_PROXY and ALL_PROXY. For SOCKS, install httpx2[socks]."
-            raise ModelError(f"The proxy cannot be used. {advice}", "refused") from None
+    def _load_server(self) -> "Server":
+        """Importing the HTTP library and reading the certificates is too slow for the event loop."""
+        from turnkeep.actors.models.connections import Server
 
-    async def _receive(
-        self, response: "httpx2.Response", chunks: AsyncIterator[bytes], reader: Reader
-    ) -> None:
-        if not response.is_success:
+        return Server(self._url.geturl(), self._login, self._idle_timeout)
+
+    async def _receive(self, response: "Response", reader: Reader) -> None:
+        chunks = response.chunks
+        if not 200 <= response.status < 300:
             body = parse(await _error_body(chunks))
-            raise http_failure(response.status_code, response.headers, body, self.secrets)
+            raise http_failure(response.status, response.headers, body, self.secrets)
 
         media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
         if media_type == "text/html":
@@ -149,6 +125,7 @@ class Endpoint:
     async def _receive_events(self, chunks: AsyncIterator[bytes], reader: Reader) -> None:
         splitter = EventSplitter()
         received = since_event = 0
+        begun = ANSWER_BEGUN.get()
 
         async for chunk in chunks:
             received += len(chunk)
@@ -161,6 +138,7 @@ class Endpoint:
             if events := splitter.feed(chunk):
                 since_event = 0
                 self._dispatch(events, reader)
+                begun()
             if reader.partial.closed:
                 return
 
@@ -179,64 +157,13 @@ class Endpoint:
                 raise stream_failure(event, self.secrets, at_start=reader.partial.empty)
             reader.read(event)
 
-    def _unreachable(self, error: Exception) -> ModelError:
-        import httpx2
-
-        server = f"The model's server at {self._address}"
-        if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in _causes(error)):
-            advice = "For a private authority, set SSL_CERT_FILE."
-            return ModelError(f"{server} has a certificate that is not trusted. {advice}", "refused")
-
-        match error:
-            case httpx2.InvalidURL():
-                return ModelError("The model's base_url is not a valid address. Check it.", "refused")
-            case httpx2.ConnectError() | httpx2.ConnectTimeout() | httpx2.ProxyError():
-                return ModelError(f"{server} cannot be reached. Check that it is running, and base_url.")
-            case httpx2.TimeoutException():
-                return ModelError(f"{server} sent nothing for {self._idle_timeout:g} s.")
-        return ModelError(f"{server} broke the connection, so the reply was cut off.")
-
-
-@cache
-def _load_client(certificates: str | None) -> ssl.SSLContext:
-    """Import httpx2 and read the certificates, which is too slow for the event loop."""
-    import httpx2
-
-    try:
-        return httpx2.create_ssl_context()
-    except OSError:
-        source = "SSL_CERT_FILE" if certificates else "the system"
-        raise ModelError(f"The certificates that {source} names cannot be read.", "refused") from None
-
-
-@asynccontextmanager
-async def _chunks_of(response: "httpx2.Response") -> AsyncIterator[AsyncIterator[bytes]]:
-    import httpx2
-
-    chunks = response.aiter_bytes()
-    try:
-        yield chunks
-    finally:
-        # `aclose` leaves httpx2's inner generators to the garbage collector. A cancelled read ends them all.
-        with suppress(httpx2.HTTPError), trio.move_on_after(0):
-            async for _ in chunks:
-                pass
-
 
 async def _error_body(chunks: AsyncIterator[bytes]) -> bytes:
     """As much as arrives, because the status must be reported even if the rest is lost."""
-    import httpx2
-
     body = bytearray()
-    with suppress(httpx2.HTTPError), trio.move_on_after(CONNECT_TIMEOUT):
+    with suppress(Exception), trio.move_on_after(ERROR_SECONDS):
         async for chunk in chunks:
             body += chunk
             if len(body) > MAX_ERROR_BYTES:
                 break
     return bytes(body[:MAX_ERROR_BYTES])
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__ or error.__context__

@@ -72,6 +72,10 @@ STATUS_OF_TYPE = {
 }
 
 
+class Disconnected(ModelError):
+    """The connection failed, so the server's own verdict is not known."""
+
+
 class Rejection(ModelError):
     """The server turned down what the request holds, before it streamed anything."""
 

@@ -47,6 +47,8 @@ class PartialReply:
         self._on_text = on_text
         self._parts: list[Part] = []
         self._size = 0
+        self._has_content = False
+        self._held: list[str] | None = None
         self._shown: Part | None = None
         self._half_of_pair = ""
         self._tag = ThinkTag()
@@ -56,6 +58,19 @@ class PartialReply:
     @property
     def empty(self) -> bool:
         return not self._parts
+
+    @property
+    def is_under_way(self) -> bool:
+        return self._has_content and not self.complete
+
+    def hold_text(self) -> None:
+        """Until `release_text`, which passes it on as one piece."""
+        self._held = []
+
+    def release_text(self) -> None:
+        held, self._held = self._held, None
+        if held:
+            self._on_text("".join(held))
 
     def start(self, kind: Kind, id: str = "", name: str = "", *, first: bool = False) -> Part:
         if len(self._parts) == MAX_REPLY_BLOCKS:
@@ -69,6 +84,7 @@ class PartialReply:
     def write(self, part: Part, piece: str) -> None:
         if not self.count(piece):
             return
+        self._has_content = True
         if part.kind != "text":
             part.pieces.append(piece)
             return
@@ -126,7 +142,7 @@ class PartialReply:
         # A server may split the two halves of an emoji between events.
         self._half_of_pair = text[-1] if "\ud800" <= text[-1] <= "\udbff" else ""
         if text := text.removesuffix(self._half_of_pair):
-            self._on_text(mend(text))
+            (self._on_text if self._held is None else self._held.append)(mend(text))
 
     def _block(self, part: Part, ids: CallIds) -> Block:
         match part.kind:

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 from typing import Any, TypeVar
 
 from turnkeep.actors.contracts.messages import Usage
@@ -14,6 +15,7 @@ DONE: Event = {}
 """Stands for `[DONE]`, the one event that is not JSON."""
 
 _decoder = json.JSONDecoder(strict=False)
+_WHOLE_EVENT = re.compile(rb"(?:event: [\w.]+\n)?data: (\{[^\r\n]*\})\n\n")
 
 
 class EventSplitter:
@@ -35,6 +37,10 @@ class EventSplitter:
         if self._after_return:
             chunk = chunk.removeprefix(b"\n")
         self._after_return = chunk.endswith(b"\r")
+
+        # Most often a chunk is one whole event.
+        if not (self._line or self._data) and (whole := _WHOLE_EVENT.fullmatch(chunk)):
+            return [whole[1]]
 
         events = []
         for piece in chunk.splitlines(keepends=True):

@@ -109,25 +109,26 @@ class Pipe(trio.abc.Stream):
                 await self._waiting_for_room.park()
 
     async def keep_writing(self, stall_seconds: float) -> None:
-        while True:
-            if not self._buffer:
-                self._waiting_for_room.unpark_all()
-                await self._writer.park()
-                continue
+        """It moves one deadline, since a cancel scope for each write would cost more than the write."""
+        with trio.CancelScope() as stalled:
+            while True:
+                while not self._buffer:
+                    stalled.deadline = math.inf
+                    self._waiting_for_room.unpark_all()
+                    await self._writer.park()
 
-            data = self._buffer[:SLICE_BYTES]
-            del self._buffer[:SLICE_BYTES]
-            try:
-                with trio.fail_after(stall_seconds):
+                data = self._buffer[:SLICE_BYTES]
+                del self._buffer[:SLICE_BYTES]
+                stalled.relative_deadline = stall_seconds
+                try:
                     await self._stream.send_all(data)
-            except trio.TooSlowError:
-                self.drop(f"it read nothing for {stall_seconds:g} s")
-            except BROKEN:
-                # What the peer sent before it left is still to be read.
-                self._buffer.clear()
+                except BROKEN:
+                    # What the peer sent before it left is still to be read.
+                    self._buffer.clear()
 
-            if len(self._buffer) <= ROOM_BYTES:
-                self._waiting_for_room.unpark_all()
+                if len(self._buffer) <= ROOM_BYTES:
+                    self._waiting_for_room.unpark_all()
+        self.drop(f"it read nothing for {stall_seconds:g} s")
 
 
 @asynccontextmanager

@@ -12,7 +12,7 @@ import turnkeep
 from turnkeep.actors.api.agent import Agent, Chooser
 from turnkeep.actors.api.agent_setup import DEFAULT_BUILTINS
 from turnkeep.actors.api.asyncio_agents import on_asyncio
-from turnkeep.actors.api.startup import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE
+from turnkeep.actors.api.startup import DRAIN_SECONDS
 from turnkeep.actors.contracts.event_loops import is_trio_only
 from turnkeep.actors.contracts.model import Model
 from turnkeep.actors.contracts.replies import Reply
@@ -47,7 +47,7 @@ async def open_runtime(
     channels: Sequence[Channel | turnkeep.Channel] = (),
     workspace: str | os.PathLike[str] | None = None,
     settings: Settings | None = None,
-    max_model_calls: int = MODEL_CALLS_AT_ONCE,
+    max_model_calls: int | None = None,
     drain: float = DRAIN_SECONDS,
 ) -> AsyncIterator[Runtime]:
     """As `turnkeep.open_runtime`. All the async code that you give it runs on the calling loop.

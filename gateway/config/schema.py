@@ -9,7 +9,7 @@ import attrs
 from attrs import Factory, evolve, field, frozen
 
 from turnkeep.actors.api.agent_setup import ALL_BUILTINS, DEFAULT_BUILTINS, OPTIONAL_BUILTINS
-from turnkeep.actors.api.startup import DRAIN_SECONDS, MODEL_CALLS_AT_ONCE
+from turnkeep.actors.api.startup import DRAIN_SECONDS
 from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.contracts.settings import QueueMode
 from turnkeep.actors.contracts.tool import Verdict
@@ -111,7 +111,7 @@ class GatewayTable:
     port: Port = field(default=Port(8765))
     drain: float = DRAIN_SECONDS
     lease: Seconds = field(default=Seconds(10.0))
-    max_model_calls: Count = field(default=Count(MODEL_CALLS_AT_ONCE))
+    max_model_calls: Count | None = None
     tokens: tuple[Token, ...] = ()
     allowed_origins: tuple[str, ...] = ()
     allowed_hosts: tuple[str, ...] = ()

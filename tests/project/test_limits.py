@@ -9,9 +9,10 @@ import pytest
 
 from turnkeep.actors.contracts import limits
 from turnkeep.actors.kernel.supervisor import TIMERS_SHARE
-from turnkeep.actors.models import attachments, endpoint, headers, history, items, partial_reply
+from turnkeep.actors.models import attachments, connections, endpoint, headers, history, items, partial_reply
 from turnkeep.actors.session.blobs import KEPT_HEAD
 from turnkeep.channels.control.settings import ControlLimits
+from turnkeep.storage.descriptors import MOST_SHARED
 from turnkeep.storage.transcripts import reader, records, sources
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -88,7 +89,8 @@ def test_the_control_channels_limits_have_their_defaults():
     ("page", "what", "values"),
     [
         ("storage.md", "Searchable text of one message", [KEPT_HEAD]),
-        ("models.md", "Connecting", [endpoint.CONNECT_TIMEOUT]),
+        ("models.md", "Idle connections", [connections.KEPT_SECONDS, MOST_SHARED]),
+        ("models.md", "Connecting", [connections.CONNECT_TIMEOUT]),
         ("models.md", "`headers`", [headers.MAX_HEADERS, headers.MAX_HEADER_CHARACTERS]),
         ("models.md", "A reply", [partial_reply.MAX_REPLY_CHARACTERS, partial_reply.MAX_REPLY_BLOCKS]),
         ("models.md", "A response", [endpoint.MAX_STREAM_BYTES / MI, endpoint.MAX_BODY_BYTES / MI]),

@@ -68,7 +68,7 @@ class _Play:
         self._plan = plan
         self._points = points
         self._harness = Harness(
-            gateways=plan.gateways, max_model_calls=1 if plan.one_model_call else 64, patience=PATIENCE
+            gateways=plan.gateways, max_model_calls=1 if plan.one_model_call else None, patience=PATIENCE
         )
         self._clients = Clients(self._harness)
         self._problems: list[str] = []

@@ -1,5 +1,6 @@
 """Overload slows things down, fairly, and costs no deadline, lease or attempt."""
 
+import resource
 import threading
 
 import pytest
@@ -13,7 +14,7 @@ from turnkeep.actors.effects import behaviour
 from turnkeep.actors.harness.events import Claimed
 from turnkeep.actors.kernel import supervisor
 from turnkeep.actors.kernel.fair_queue import FairQueue
-from turnkeep.testing import ScriptedModel, call, crash_sweep, stall
+from turnkeep.testing import ScriptedModel, call, crash_sweep, open_harness, stall
 
 HOUR = 3_600
 
@@ -59,6 +60,28 @@ async def test_a_person_does_not_wait_behind_timers_which_all_finish(harness):
 
     await harness.settle()
     assert {harness.entries(f"s{number}")[-1].status for number in range(40)} == {"answered"}
+
+
+@pytest.mark.parametrize(
+    ("script", "limit", "files", "at_once"),
+    [
+        (["One ", stall(10), "two."], None, 4_096, 200),
+        ([stall(10), "Done."], None, 4_096, 64),
+        (["One ", stall(10), "two."], None, 400, 100),
+        (["One ", stall(10), "two."], 70, 4_096, 70),
+    ],
+    ids=["all that stream", "few at a silent server", "a share of the files", "as many as are asked for"],
+)
+async def test_how_many_model_calls_run_at_once(monkeypatch, autojump_clock, script, limit, files, at_once):
+    monkeypatch.setattr(resource, "getrlimit", lambda kind: (files, files))
+
+    async with open_harness(max_model_calls=limit) as harness:
+        harness.model.default = script
+        for round in (1, 2):
+            turns = [await harness.session(f"s{number}").send("Hello") for number in range(200)]
+            await harness.sleep(1)
+            assert core_of(harness.runtime).queues["model"].waiting == 200 - at_once, round
+            assert {(await turn.wait()).status for turn in turns} == {"answered"}
 
 
 def test_a_wait_for_a_slot_survives_any_crash():

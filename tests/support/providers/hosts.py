@@ -2,7 +2,7 @@
 
 import httpx2
 
-from turnkeep.actors.models.endpoint import Endpoint
+from turnkeep.actors.models.connections import Connection
 
 ROUTES = ("/chat/completions", "/responses", "/messages")
 
@@ -11,7 +11,7 @@ def route_to(monkeypatch, *fakes):
     """Each model call goes to the fake that has its route. Returns the addresses that are asked."""
     urls = []
 
-    def answer(request):
+    async def send(connection, request, idle_timeout):
         urls.append(str(request.url))
         route = next(filter(request.url.path.endswith, ROUTES))
         fake = next((fake for fake in fakes if fake.path.endswith(route)), fakes[0])
@@ -19,8 +19,5 @@ def route_to(monkeypatch, *fakes):
         raw = fake.answer(f"/v1{route}", dict(request.headers), request.content)
         return httpx2.Response(raw.status, headers=raw.headers, content=b"".join(raw.chunks))
 
-    async def client(endpoint):
-        return httpx2.AsyncClient(transport=httpx2.MockTransport(answer))
-
-    monkeypatch.setattr(Endpoint, "_client", client)
+    monkeypatch.setattr(Connection, "send", send)
     return urls

@@ -34,6 +34,7 @@ class FakeProvider:
         """Every request that was accepted, in order."""
         self.refusals = []
         """The reason for each one that was not."""
+        self.connections = []
         self.stopping = threading.Event()
 
         self._service = SERVICES[provider]
@@ -63,7 +64,7 @@ class FakeProvider:
         self._server.server_close()
 
     def script(self, *answers):
-        """Queue a `Say`, `Fail` or `Raw` for each of the next requests."""
+        """Queue a `Say`, `Fail` or `Raw` for each of the next requests. `DROP` hangs up without a word."""
         self._script.extend(answers)
 
     def model(self, **settings):
@@ -141,6 +142,7 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def handle(self):
+        self.server.fake.connections.append(self.connection)
         # Clients are cancelled and killed on purpose.
         with suppress(OSError):
             super().handle()
@@ -153,14 +155,17 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(self.server.fake.answer(self.path, headers, content))
 
     def _send(self, raw):
+        if raw is DROP or self.server.fake.stopping.is_set():
+            raise ConnectionAbortedError
+
         self.send_response(raw.status)
-        for name, value in {**raw.headers, "transfer-encoding": "chunked", "connection": "close"}.items():
+        for name, value in {**raw.headers, "transfer-encoding": "chunked"}.items():
             self.send_header(name, value)
         self.end_headers()
 
         for chunk in raw.chunks:
             if chunk is DROP or self.server.fake.stopping.is_set():
-                return
+                raise ConnectionAbortedError
             if isinstance(chunk, Hold):
                 self._wait(chunk)
             elif chunk:
