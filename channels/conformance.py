@@ -120,8 +120,11 @@ async def _settled(runtime: Runtime) -> None:
 
 
 class ChannelConformance:
+    """Tests for your own channel. Subclass it as `Test…`, with a fixture `platform`, a fake service."""
+
     @pytest.fixture
     def gateway(self, platform: Platform, tmp_path: Path) -> _Gateway:
+        """A fixture for the suite's own use: a runtime that serves the channel."""
         return _Gateway(platform, tmp_path)
 
     @pytest.mark.trio

@@ -28,7 +28,9 @@ def app(
     agents: Sequence[str] = (),
     limits: ControlLimits | None = None,
 ) -> Callable[[Scope, Receive, Send], Awaitable[None]]:
-    """Serve it on the event loop that opened the runtime.
+    """An ASGI app with the HTTP routes for this runtime.
+
+    Serve it on the event loop that opened the runtime.
 
     `authorize` is asked about each request, on that loop. None is a 401, and what it raises reaches the
     host's own error handling. `agents` are the names that a request's `model` may pick.

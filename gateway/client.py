@@ -28,7 +28,9 @@ PATIENCE_SECONDS = 60.0
 async def connect(
     url: str, *, token: str, patience: float = PATIENCE_SECONDS, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator["Client"]:
-    """Raises `turnkeep.Refused` at once if the gateway is not there, or does not take the token.
+    """Connect to a gateway's control channel, until the block ends.
+
+    Raises `turnkeep.Refused` at once if the gateway is not there, or does not take the token.
 
     Later, a request waits up to `patience` seconds for a gateway that has gone away.
     It works on trio and on asyncio, where the connection has a thread until the block ends.
@@ -63,9 +65,11 @@ class Client:
 
     @property
     def hello(self) -> results.Hello:
+        """What the gateway said about itself when the client connected."""
         return self._caller.hello
 
     def session(self, key: str) -> "Session":
+        """A handle on the session with this key. Nothing is sent yet."""
         return Session(self, key)
 
     async def call(
@@ -88,6 +92,8 @@ class Client:
 
 @frozen
 class Turn:
+    """An accepted message. `duplicate` says that its id had been accepted before."""
+
     _client: Client = field(repr=False, eq=False)
     session_key: str
     id: str
@@ -132,24 +138,31 @@ class Session:
         return Turn(self._client, self.key, sent.turn_id, sent.duplicate and id is not None)
 
     def turn(self, id: str) -> Turn:
+        """A turn that was accepted earlier, perhaps by another client."""
         return Turn(self._client, self.key, id)
 
     async def abort(self, turn_id: str | None = None) -> bool:
+        """Stop one turn, or the run and all that waits. Returns whether there was anything to stop."""
         return (await self._client.call(methods.ChatAbort(key=self.key, turn_id=turn_id))).aborted
 
     async def reset(self) -> int:
+        """Start a new generation, and return its number."""
         return (await self._client.call(methods.SessionsReset(key=self.key))).generation
 
     async def delete(self, *, purge: bool = False) -> None:
+        """End all work and erase the history. `purge` also removes the workspace and the key."""
         await self._client.call(methods.SessionsDelete(key=self.key, purge=purge))
 
     async def status(self) -> results.SessionStatus:
+        """Open turns, jobs, approvals and all else that the session is busy with."""
         return await self._client.call(methods.SessionsStatus(key=self.key))
 
     async def usage(self) -> Usage:
+        """The tokens of all the session's model calls."""
         return (await self.status()).usage
 
     async def set_agent(self, name: str | None) -> None:
+        """Set the name that the gateway's chooser gets, from the next run on."""
         await self._client.call(methods.SessionsSetAgent(key=self.key, name=name))
 
     async def resolve(
@@ -160,6 +173,7 @@ class Session:
         arguments: Mapping[str, Any] | None = None,
         reason: str = "",
     ) -> None:
+        """Answer a pending approval. `arguments` take the place of the model's."""
         edited = None if arguments is None else dict(arguments)
         await self._client.call(
             methods.ApprovalsResolve(
@@ -170,23 +184,28 @@ class Session:
     async def complete(
         self, call_id: str, result: object, *, error: bool = False, id: str | None = None
     ) -> None:
+        """Give a waiting call its result. Only the first answer counts."""
         await self._client.call(
             methods.WaitsComplete(key=self.key, id=call_id, value=result, error=error, idempotency_key=id)
         )
 
     async def pause(self) -> None:
+        """Let a person take over. Messages are still accepted, and the agent starts nothing."""
         await self._client.call(methods.SessionsPause(key=self.key))
 
     async def reply(self, text: str, *, by: str = "", id: str | None = None) -> int:
+        """Answer as the assistant, and so settle the open turns. Returns the reply's `seq`."""
         request = methods.SessionsReply(key=self.key, message=text, by=by, idempotency_key=id)
         return (await self._client.call(request)).seq
 
     async def resume(self) -> None:
+        """Hand the session back to the agent."""
         await self._client.call(methods.SessionsResume(key=self.key))
 
     async def history(
         self, *, limit: int = 200, before: int | None = None, generation: int | None = None
     ) -> results.History:
+        """The latest messages of a generation, or those before a `seq`."""
         request = methods.ChatHistory(key=self.key, limit=limit, before=before, generation=generation)
         return await self._client.call(request)
 

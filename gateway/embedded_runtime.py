@@ -58,6 +58,20 @@ async def open_runtime(
 
     Leaving the block gives runs `drain` seconds to finish, and leaves the rest for the next start.
     Cancelling it stops at once, which the next start counts as a crash.
+
+    ```python
+    import trio
+    import turnkeep
+
+
+    async def main() -> None:
+        async with turnkeep.open_runtime(store="state.db") as runtime:
+            turn = await runtime.session("support:42").send("/status", id="m1")
+            assert (await turn.wait()).status == "answered"
+
+
+    trio.run(main)
+    ```
     """
     async with open_with(checked_options(locals())) as runtime:
         yield runtime

@@ -68,7 +68,7 @@ async def eventually(probe: Callable[[], Awaitable[Any]]) -> Any:
 
 
 class StoreConformance:
-    """What the runtime relies on."""
+    """Tests for your own store. Subclass it as `Test…`, with a fixture `connect`."""
 
     pytestmark = pytest.mark.trio
 
@@ -82,17 +82,20 @@ class StoreConformance:
 
     @pytest.fixture
     async def store(self, connect: Connect) -> AsyncIterator[Store]:
+        """A fixture for the suite's own use: an open handle on the store."""
         async with connect(LONG_LEASE) as store:
             yield store
 
     @pytest.fixture
     def connect_another(self, connect: Connect) -> Connect:
+        """A fixture for the suite's own use: `connect`, or a skip if the store is not `shared`."""
         if not self.shared:
             pytest.skip("One gateway has this store alone.")
         return connect
 
     @pytest.fixture
     async def rival(self, connect_another: Connect) -> AsyncIterator[Store]:
+        """A fixture for the suite's own use: a second gateway's handle, with a short lease."""
         async with connect_another(SHORT_LEASE) as rival:
             yield rival
 

@@ -44,12 +44,15 @@ class Agent:
     name: str = ""
     model: str | Model | None = None
     fallbacks: Sequence[str | Model] = field(default=(), converter=_items)
+    """Models to try, in order, when the one before fails."""
     instructions: str | None = None
+    """The system prompt."""
     tools: Sequence[Tool | Callable[..., Any]] = field(default=(), converter=_items)
     builtin_tools: Sequence[str] | None = field(default=None, converter=optional(_items))
     policy: Mapping[str, Policy] | Policy | None = None
     """By a tool's name or a pattern, or one for all."""
     hooks: Sequence[Callable[..., Any]] = field(default=(), converter=_items)
+    """Functions that are each named for the hook that they are."""
     settings: Settings | None = None
     output: Any = None
     """The type of `Outcome.value`."""

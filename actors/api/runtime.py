@@ -18,12 +18,14 @@ from turnkeep.storage.directory import Listing
 
 @frozen
 class Hit:
+    """A message that `Runtime.search` found."""
+
     session_key: str
     message: Message
 
 
 class Runtime:
-    """Get one from `open_runtime`."""
+    """The sessions of one store, and the work on them. Get one from `open_runtime`."""
 
     def __init__(self, core: Core) -> None:
         self._core = core

@@ -44,6 +44,8 @@ OUTPUT_PAGE = 64 * 1024
 
 @frozen
 class History:
+    """A page of a session's messages, from `Session.history`."""
+
     messages: list[Message]
     """Oldest first."""
     generation: int
@@ -52,7 +54,9 @@ class History:
 
 
 class Session:
-    """Every method that changes something returns after the commit, or raises `Refused`.
+    """One conversation. Get it from `Runtime.session`.
+
+    Every method that changes something returns after the commit, or raises `Refused`.
 
     Such a method takes an `id`. A second call with the same id changes nothing and gets the first answer.
     If a call is cancelled, its request may be carried out all the same.
@@ -208,6 +212,7 @@ class Session:
         return json.loads((await self._core.state(self.key)).value)
 
     async def set_state(self, value: object, *, id: str | None = None) -> None:
+        """Replace the session's JSON state."""
         await self._core.ask(self.key, SetState(checks.state_json(value, self._core.secrets)), id)
 
     async def get_note(self, name: str) -> str:
@@ -216,6 +221,7 @@ class Session:
         return dict((await self._core.state(self.key)).notes).get(name, "")
 
     async def set_note(self, name: str, value: str, *, id: str | None = None) -> None:
+        """Store the text that `get_note` gives for this name."""
         checks.text(name, "The name", limits.ID_CHARACTERS, empty=False)
         await self._core.ask(
             self.key, SetNote(name, checks.text(value, "The note", limits.NAME_CHARACTERS)), id
@@ -315,6 +321,7 @@ class Session:
         return OutputPage(text[offset : offset + limit], min(offset + limit, len(text)), len(text))
 
     async def kill_job(self, job_id: str, *, id: str | None = None) -> None:
+        """End a job that runs."""
         await self._core.ask(
             self.key, KillJob(checks.text(job_id, "The job's id", limits.ID_CHARACTERS, empty=False)), id
         )
@@ -346,5 +353,6 @@ class Session:
         return (await self._core.ask(self.key, request, id))["id"]
 
     async def unschedule(self, schedule_id: str, *, id: str | None = None) -> None:
+        """Remove a schedule, by the id that `schedule` returned."""
         checks.text(schedule_id, "The schedule's id", limits.ID_CHARACTERS, empty=False)
         await self._core.ask(self.key, RemoveSchedule(schedule_id), id)

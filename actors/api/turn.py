@@ -22,6 +22,8 @@ ERASED = "This turn has been erased, by a delete or by the retention rule."
 
 @frozen
 class Outcome:
+    """How a turn settled: with a reply, or with a notice that says why there is none."""
+
     status: Status
     text: str
     """The reply if the status is `answered`, and otherwise the notice."""
@@ -43,6 +45,8 @@ class Outcome:
 
 @frozen
 class Turn:
+    """An accepted message. Get one from `Session.send` or `Session.turn`."""
+
     _core: Core = field(repr=False, eq=False)
     session_key: str
     id: str

@@ -18,3 +18,4 @@ class Approval:
     arguments: str
     """The exact JSON that the tool will get."""
     expires: float
+    """A Unix time. If nobody has answered by then, the call is not run."""

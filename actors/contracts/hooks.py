@@ -48,6 +48,8 @@ def name_hooks(functions: Iterable[tuple[HookName, Callable[[Any], object]]]) ->
 
 @frozen(kw_only=True)
 class HookEvent:
+    """What every hook is told."""
+
     id: str
     """The same each time that this event is tried."""
     session_key: str

@@ -10,6 +10,8 @@ Status = Literal["answered", "failed", "timed_out", "aborted"]
 
 @frozen
 class Text:
+    """A block of text in a message."""
+
     text: str
     signature: str = ""
     """Opaque to us. It goes back only to the model that made it, like every signature."""
@@ -17,6 +19,8 @@ class Text:
 
 @frozen
 class Thinking:
+    """A block of a model's reasoning."""
+
     thinking: str
     signature: str = ""
     redacted: bool = False
@@ -25,6 +29,8 @@ class Thinking:
 
 @frozen
 class Image:
+    """A picture in a message or in a tool's result."""
+
     media_type: str
     data: str
     """Base64."""
@@ -42,6 +48,8 @@ class File:
 
 @frozen
 class ToolCall:
+    """A block in which a model asks for a tool to be run."""
+
     id: str
     """The provider's id, which may repeat or be empty."""
     name: str
@@ -72,6 +80,7 @@ class Usage:
 
     @property
     def total(self) -> int:
+        """The sum of all four counts."""
         return self.input + self.output + self.cache_read + self.cache_write
 
     def __add__(self, other: "Usage") -> "Usage":
@@ -144,12 +153,15 @@ class Message(Entry):
 
     @property
     def text(self) -> str:
+        """The text of its `Text` blocks."""
         return "\n".join([block.text for block in self.content if isinstance(block, Text)])
 
     @property
     def full_text(self) -> str:
+        """`text`, after `earlier`."""
         return "\n\n".join(filter(None, (self.earlier, self.text)))
 
     @property
     def calls(self) -> tuple[ToolCall, ...]:
+        """The tool calls among its blocks."""
         return tuple([block for block in self.content if isinstance(block, ToolCall)])

@@ -37,6 +37,8 @@ def size_of(tools: Sequence[ToolSpec]) -> int:
 
 @frozen
 class ModelRequest:
+    """What the runtime gives a model for one call."""
+
     instructions: str
     messages: Sequence[Message]
     """History as it was stored, oldest first, with large messages cut to excerpts."""
@@ -49,6 +51,8 @@ class ModelRequest:
 
 @frozen
 class ModelReply:
+    """What one call of a model gave."""
+
     content: tuple[Block, ...]
     """Give its calls different ids, since results are stored in the order in which they finish."""
     usage: Usage | None = None
@@ -89,6 +93,8 @@ class ModelError(Exception):
 
 
 class Model(Protocol):
+    """What the runtime needs of a model. Any object with these two members will do."""
+
     @property
     def name(self) -> str:
         """Such as `anthropic:MODEL`. It is stored with each message that the model writes."""

@@ -18,4 +18,5 @@ class Refused(Exception):
 
     @property
     def retryable(self) -> bool:
+        """Whether the same request may succeed later."""
         return self.code in ("busy", "unavailable")

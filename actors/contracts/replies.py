@@ -60,4 +60,7 @@ class Carrier(Protocol):
         """What `Route.channel` holds."""
 
     async def deliver(self, reply: Reply) -> None:
-        """Send one reply. Any exception but the two above means that the outcome is unknown."""
+        """Send one reply, or raise `DeliveryDelayed` or `DeliveryRefused`.
+
+        Any other exception means that the outcome is unknown.
+        """

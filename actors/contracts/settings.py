@@ -25,6 +25,7 @@ class Settings:
     queue: QueueMode = "followup"
     """What becomes of a message that arrives during a run."""
     max_queued: int = 256
+    """Messages that may wait in one session."""
     max_attempts: int = 3
     """A turn that was interrupted this often settles with a notice."""
     max_turn_age: float = DAY
@@ -33,15 +34,19 @@ class Settings:
     """Retries of one model after passing faults, before the next fallback."""
 
     context_window: int = 128_000
+    """The model's window, in tokens."""
     compaction: bool = True
+    """Whether to summarise a conversation that nears the window."""
 
     approval_timeout: float = 3_600.0
+    """A call that nobody has approved after this long is not run."""
     job_timeout: float = 3_600.0
     """The deadline of a job that names none."""
     hook_timeout: float = 60.0
     hook_attempts: int = 3
 
     reset_idle: float | None = None
+    """Start a new generation after this long without a turn."""
     reset_daily: str | None = None
     """A time of day, such as "04:00"."""
     timezone: str | None = None

@@ -84,6 +84,8 @@ def names_of(tool: Tool) -> tuple[str, ...]:
 
 @frozen
 class CommandResult:
+    """How a shell command ended, as `Run.exec` returns it."""
+
     exit_code: int | None
     """Negative for a signal. None if the command was ended at its time limit."""
     output: str
@@ -92,6 +94,8 @@ class CommandResult:
 
 @frozen
 class OutputPage:
+    """A part of a command's output. Pass `next_offset` as the `offset` to read on."""
+
     text: str
     next_offset: int
     size: int

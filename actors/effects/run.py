@@ -58,6 +58,24 @@ class Run:
 
     Cancellation means that the run has ended or is being put aside. A step that your own code cancels
     counts as interrupted, unless it is repeatable.
+
+    ```python
+    import trio
+    import turnkeep
+
+
+    async def shout(run: turnkeep.Run) -> str:
+        return await run.step("upper", str.upper, run.text)
+
+
+    async def main() -> None:
+        async with turnkeep.open_runtime(store=":memory:", agent=turnkeep.Agent(loop=shout)) as runtime:
+            turn = await runtime.session("notes").send("hello")
+            assert (await turn.wait()).text == "HELLO"
+
+
+    trio.run(main)
+    ```
     """
 
     def __init__(

@@ -11,7 +11,10 @@ ARRIVE = "arrive"
 
 
 class FakeChannel:
-    """A scenario's messages come from here unless they name another route, or None."""
+    """Stands in for a chat platform, and keeps the replies that reach it.
+
+    A scenario's messages come from here unless they name another route, or None.
+    """
 
     def __init__(self, name: str = "fake") -> None:
         self.name = name
@@ -23,6 +26,7 @@ class FakeChannel:
 
     @property
     def texts(self) -> list[str]:
+        """The text of each of `replies`."""
         return [reply.text for reply in self.replies]
 
     def script(self, *steps: object) -> None:
@@ -39,6 +43,7 @@ class FakeChannel:
 
     @trio_only
     async def deliver(self, reply: Reply) -> None:
+        """The runtime calls this. It plays the script's next step."""
         if self.down:
             raise DeliveryDelayed("The platform is down.")
 

@@ -107,6 +107,7 @@ class Chat(Session):
         self._patience = patience
 
     async def send(self, text: str, *, id: str | None = None, **options: Any) -> Turn:
+        """As `Session.send`, but it returns once all is at rest."""
         turn_id = f"m{next(self._numbers)}" if id is None else id
         turn = await super().send(text, id=turn_id, **{"route": self._route, **options})
         return _PatientTurn(self._core, self.key, turn.id, turn.duplicate and id is not None, self._patience)
@@ -116,6 +117,7 @@ class Chat(Session):
         return await (await self.send(text, **options)).wait()
 
     def turn(self, id: str) -> Turn:
+        """A turn that was accepted earlier. Waiting for it lets virtual time pass."""
         return _PatientTurn(self._core, self.key, super().turn(id).id, False, self._patience)
 
     async def transcript(self, *, generation: int | None = None) -> list[tuple[str, str]]:

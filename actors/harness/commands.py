@@ -13,7 +13,10 @@ from turnkeep.actors.harness.script import act, check_steps, parts_of, stall
 
 
 class FakeCommands:
-    """Without a script it knows `echo`, `sleep` and `exit`, joined by `;` or `&&`. Others do nothing."""
+    """Stands in for the shell, and starts no process.
+
+    Without a script it knows `echo`, `sleep` and `exit`, joined by `;` or `&&`. Others do nothing.
+    """
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self.started: list[str] = []
@@ -37,6 +40,7 @@ class FakeCommands:
         timeout: float | None,
         on_output: Callable[[str], None],
     ) -> CommandResult:
+        """The runtime calls this in place of starting a process."""
         printed: list[str] = []
         self._output[session_key, id] = (self._clock(), printed)
         self.started.append(command)
@@ -55,6 +59,7 @@ class FakeCommands:
         return CommandResult(exit_code, "".join(printed))
 
     async def read_output(self, session_key: str, id: str, offset: int, limit: int) -> OutputPage | None:
+        """The runtime calls this for a page of what a command printed."""
         if (session_key, id) not in self._output:
             return None
 
@@ -63,6 +68,7 @@ class FakeCommands:
         return OutputPage(page.decode(errors="replace"), min(offset + len(page), len(data)), len(data))
 
     async def erase_output(self, session_key: str, before: float) -> None:
+        """The runtime calls this to forget the output of a session's earlier commands."""
         for name, (started, _) in list(self._output.items()):
             if name[0] == session_key and started <= before:
                 del self._output[name]

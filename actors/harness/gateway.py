@@ -25,7 +25,10 @@ from turnkeep.storage.contract import Store
 
 
 class Gateway:
-    """The real supervisor and actors. Each method returns once all is at rest."""
+    """One of a harness's gateways.
+
+    The real supervisor and actors. Each method returns once all is at rest.
+    """
 
     def __init__(self, name: str, world: World) -> None:
         self.name = name
@@ -40,6 +43,7 @@ class Gateway:
 
     @property
     def up(self) -> bool:
+        """Whether it has started, and has not crashed or stopped since."""
         return self._runtime is not None
 
     @property

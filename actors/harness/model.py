@@ -47,7 +47,10 @@ class _Attempt:
 
 
 class ScriptedModel:
-    """Each call takes the next step of the first script that fits. Without one, it gets `default`."""
+    """A model that does what a test tells it to.
+
+    Each call takes the next step of the first script that fits. Without one, it gets `default`.
+    """
 
     def __init__(self, name: str = "scripted") -> None:
         self.name = name
@@ -74,6 +77,7 @@ class ScriptedModel:
 
     @from_either_loop
     async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> ModelReply:
+        """Record the request, and play the next step."""
         self.requests.append(request)
         number = len(self.requests)
         step = self._next_step(request)

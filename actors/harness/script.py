@@ -27,6 +27,7 @@ class Hold:
         self._released = trio.Event()
 
     async def wait(self) -> None:
+        """Wait here until `release` is called. It works on trio and on asyncio."""
         if not trio.lowlevel.in_trio_task():
             await host().call_back(self.wait)
         else:
@@ -47,6 +48,8 @@ class Hold:
 
 @frozen
 class Stall:
+    """A step of a script that does nothing for a time. `stall` makes one."""
+
     seconds: float
 
 

@@ -68,6 +68,7 @@ class StoreFaults:
         return hold
 
     def heal(self) -> None:
+        """End every fault, and release every hold."""
         self.down = False
         self._faults.clear()
         for hold in self._holds:

@@ -19,6 +19,8 @@ OTHERS_SHOWN = 8
 
 @frozen
 class Sweep:
+    """What a `crash_sweep` that passed has covered."""
+
     points: list[str]
     """Where it crashed, one for each run."""
     repeated_tools: set[str]
@@ -38,6 +40,18 @@ def crash_sweep(scenario: Scenario, *, seed: int = 0, only: int | None = None, *
     The points are before and after every commit, and before, inside and after every effect. Each run must
     pass the scenario's own assertions and the nine guarantees. `only` runs one point, `seed` chooses the
     order of tasks, and the other options are those of `open_harness`.
+
+    ```python
+    from turnkeep.testing import crash_sweep
+
+
+    async def greet(harness):
+        harness.model.script("Hello.")
+        assert (await harness.session().ask("Hi.")).text == "Hello."
+
+
+    print(*crash_sweep(greet).points, sep=", ")
+    ```
     """
     __tracebackhide__ = True
     whole = _try(scenario, None, seed, options)

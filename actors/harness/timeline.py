@@ -33,15 +33,18 @@ class Timeline:
         self.began = 0.0
 
     def add(self, event: AnyEvent) -> AnyEvent:
+        """The harness calls this to record an event at the present time."""
         event.at = self.elapsed()
         event.number = len(self.events)
         self.events.append(event)
         return event
 
     def elapsed(self) -> float:
+        """The virtual seconds since the scenario began."""
         return trio.current_time() - self.began
 
     def of(self, kind: type[AnyEvent]) -> list[AnyEvent]:
+        """The events of one class, oldest first."""
         return [event for event in self.events if isinstance(event, kind)]
 
     def __str__(self) -> str:

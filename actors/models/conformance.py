@@ -85,8 +85,11 @@ async def checked_call(model: Model, messages: Sequence[Message], **changes: Any
 
 @pytest.mark.trio
 class ModelConformance:
+    """Tests for your own model. Subclass it as `Test…`, with a fixture `model`."""
+
     @pytest.fixture
     def model(self) -> Model:
+        """Override this fixture to return your model."""
         raise NotImplementedError("Give your subclass a fixture `model` that returns your model.")
 
     @pytest.fixture

@@ -24,6 +24,8 @@ Missed = Literal["once", "skip"]
 
 @frozen
 class Schedule:
+    """A message that starts a run at set times. `Session.schedule` adds one."""
+
     id: str
     message: str
     next_at: float

@@ -21,16 +21,21 @@ Activity = Literal["idle", "running", "waiting for approval", "summarising"]
 
 @frozen
 class TurnStatus:
+    """A turn that has not settled yet."""
+
     id: str
     text: str
     """The start of its message."""
     at: float
     running: bool
     why: str
+    """What it is doing or waiting for, in words."""
 
 
 @frozen
 class JobInfo:
+    """A job, which is work that outlives the run that started it."""
+
     id: str
     kind: JobKind
     task: str
@@ -45,6 +50,8 @@ class JobInfo:
 
 @frozen
 class Undeliverable:
+    """A reply that its channel refused for good, or did not take in time."""
+
     seq: int
     route: Route
     at: float
@@ -66,6 +73,8 @@ class WaitInfo:
 
 @frozen
 class SessionStatus:
+    """What a session is doing and waiting for, at the moment when it was read."""
+
     key: str
     generation: int
     seq: int
@@ -74,15 +83,18 @@ class SessionStatus:
     """0 if nothing has been stored under this key."""
     activity: Activity
     turns: tuple[TurnStatus, ...]
+    """Those that have not settled."""
     jobs: tuple[JobInfo, ...]
     approvals: tuple[Approval, ...]
     schedules: tuple[Schedule, ...]
     route: Route | None
     outbox: int
+    """How many replies wait to be delivered."""
     outbox_problem: str
     undeliverable: tuple[Undeliverable, ...]
     pending_hooks: int
     parent: str | None
+    """For a subagent: the key of the session that started it."""
     deleted: bool
     damage: str = ""
     """Why its state cannot be read. It then takes nothing but a reset or a delete."""

@@ -78,6 +78,21 @@ def tool(
     interrupted may be run again. A sync function runs in a thread, which cancellation abandons.
     `aliases` are the tool's earlier names, which pending calls and policies may still use.
     With a `schema`, the model reads that JSON Schema instead, and the arguments must fit it.
+
+    ```python
+    from typing import Annotated
+
+    import turnkeep
+
+
+    @turnkeep.tool(policy="ask")
+    def refund(order: Annotated[int, "The number on the receipt."]) -> str:
+        return f"Paid back order {order}."
+
+
+    assert refund.spec.parameters["required"] == ["order"]
+    assert refund(7) == "Paid back order 7."
+    ```
     """
     if function is None:
         return functools.partial(

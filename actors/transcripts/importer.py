@@ -61,6 +61,8 @@ class ImportReport:
 
 @frozen
 class Progress:
+    """How far the import of one session has come."""
+
     key: str
     stage: Literal["reading", "writing"]
     done: int

@@ -27,6 +27,8 @@ class Token:
 
 @frozen(kw_only=True)
 class ControlLimits:
+    """What the server allows its clients."""
+
     frame_bytes: int = field(default=64 * MEGABYTE, validator=validators.gt(0))
     """The largest frame from a client. A larger one closes the connection with code 1009."""
     connections: int = field(default=4_096, validator=validators.gt(0))
@@ -51,6 +53,8 @@ class ControlLimits:
 
 @frozen(kw_only=True)
 class ControlSettings:
+    """Where `open_control` listens, and whom it lets in."""
+
     token: str = field(repr=False, validator=validators.min_len(1))
     """It may do everything."""
     host: str = "127.0.0.1"

@@ -12,6 +12,8 @@ def _as_tuple(ids: tuple[int, ...] | list[int]) -> tuple[int, ...]:
 
 @frozen(kw_only=True)
 class TelegramSettings:
+    """Who may talk to a bot, and how it answers."""
+
     allow: tuple[int, ...] = field(default=(), converter=_as_tuple)
     """The ids of the users and chats that may talk to the bot. By default, nobody may."""
     base_url: str = "https://api.telegram.org"

@@ -1,8 +1,7 @@
-"""Turns an agent of another framework into a `turnkeep.Agent`. Each adapter needs its extra.
+"""Turns an agent of another framework into a `turnkeep.Agent`. Each adapter needs its extra."""
 
-An adapter is a user's own loop. `options` is what all of them take, `steps` makes their calls durable, and
-`history` gives them a conversation that any provider accepts.
-"""
+# An adapter is a user's own loop. `options` is what all of them take, `steps` makes their calls durable, and
+# `history` gives them a conversation that any provider accepts.
 
 from importlib import import_module
 from importlib.util import find_spec

@@ -43,7 +43,10 @@ _SPENT: ContextVar[list[Usage]] = ContextVar("turnkeep.spent")
 
 
 def from_langchain(agent: Graph, **options: Unpack[Options]) -> Agent:
-    """`deps` makes the `context`. The agent's checkpointer is not used, and its store is."""
+    """A durable `turnkeep.Agent` that runs an agent from LangChain's `create_agent`.
+
+    `deps` makes the `context`. The agent's checkpointer is not used, and its store is.
+    """
     metadata = (agent.config or {}).get("metadata", {}) if isinstance(agent, CompiledStateGraph) else {}
     if metadata.get("ls_integration") != "langchain_create_agent":
         raise TypeError(

@@ -55,7 +55,10 @@ def from_openai_agents(
     max_turns: int | None = DEFAULT_MAX_TURNS,
     **options: Unpack[Options],
 ) -> Agent:
-    """`run_config` and `max_turns` are those of `Runner.run`, and `deps` makes its `context`."""
+    """A durable `turnkeep.Agent` that runs an agent of the OpenAI Agents SDK.
+
+    `run_config` and `max_turns` are those of `Runner.run`, and `deps` makes its `context`.
+    """
     if not isinstance(agent, agents.Agent):
         raise TypeError(f"from_openai_agents takes an agents.Agent, not {type(agent).__name__}.")
 

@@ -14,6 +14,8 @@ from turnkeep.actors.effects.run import Run
 
 
 class Options(TypedDict, total=False):
+    """The keyword arguments that every adapter takes. Those without a description are as for `Agent`."""
+
     repeatable: Sequence[str]
     """The tools that may run again after a crash, by name or pattern."""
     deps: Callable[[Run], Any]

@@ -54,6 +54,21 @@ async def open_runtime(
 
     Leaving the block gives runs `drain` seconds to finish, and leaves the rest for the next start.
     Cancelling it stops at once, which the next start counts as a crash. Either way the thread has ended.
+
+    ```python
+    import asyncio
+
+    import turnkeep.aio
+
+
+    async def main() -> None:
+        async with turnkeep.aio.open_runtime(store="state.db") as runtime:
+            turn = await runtime.session("support:42").send("/status", id="m1")
+            assert (await turn.wait()).status == "answered"
+
+
+    asyncio.run(main())
+    ```
     """
     # Before the thread starts, so that a plugin's top level runs on the thread that its functions will.
     options = checked_options(locals())

@@ -98,7 +98,9 @@ def _session(bridge: Bridge, inner: turnkeep.Session) -> "Session":
 
 
 class Session(_Handle[turnkeep.Session]):
-    """Every method that changes something returns after the commit, or raises `Refused`.
+    """One conversation. Get it from `Runtime.session`.
+
+    Every method that changes something returns after the commit, or raises `Refused`.
 
     Such a method takes an `id`. A second call with the same id changes nothing and gets the first answer.
     If a call is cancelled, its request may be carried out all the same.
@@ -106,6 +108,7 @@ class Session(_Handle[turnkeep.Session]):
 
     @property
     def key(self) -> str:
+        """The key that the session is stored under."""
         return self._inner.key
 
     def turn(self, id: str) -> Turn:
@@ -162,7 +165,7 @@ class Session(_Handle[turnkeep.Session]):
 
 
 class Runtime(_Handle[turnkeep.Runtime]):
-    """Get one from `open_runtime`."""
+    """The sessions of one store, and the work on them. Get one from `open_runtime`."""
 
     def session(self, key: str) -> Session:
         """A key is any text. The session comes to be when something is first stored in it."""

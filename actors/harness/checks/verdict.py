@@ -26,6 +26,8 @@ GUARANTEES: dict[str, Callable[[Evidence], Iterator[str]]] = {
 
 
 class GuaranteeBroken(AssertionError):
+    """The harness found one of the nine guarantees broken. The text says which, and how."""
+
     def __init__(self, problems: list[tuple[int, str]]) -> None:
         names = list(GUARANTEES)
         lines = [f"Guarantee {number} ({names[number - 1]}): {text}." for number, text in problems]

@@ -46,6 +46,7 @@ class Follower:
         return event
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        """Keep the subscription alive. `Session.watch` runs this for you."""
         started = False
         with self._sending:
             while self._failure is None:

@@ -45,6 +45,8 @@ SPARE_CONNECTIONS = 256
 
 @frozen
 class Control:
+    """Where `open_control` listens."""
+
     url: str
     port: int
 
