@@ -3,7 +3,6 @@
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from typing import NoReturn
 
 from attrs import evolve
 
@@ -13,7 +12,6 @@ from turnkeep.actors.api.core import Core
 from turnkeep.actors.api.runtime import Runtime
 from turnkeep.actors.api.startup import read_only_core, start_core
 from turnkeep.actors.contracts.agent import ResolvedAgent
-from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.tool import Tool
 from turnkeep.actors.contracts.workspaces import OUTPUT_FOLDER
 from turnkeep.actors.models.choice import warn_of_too_many_tools
@@ -122,15 +120,11 @@ async def open_for_reading(config: Config) -> AsyncIterator[Runtime]:
 @asynccontextmanager
 async def open_read_only_core(config: Config) -> AsyncIterator[Core]:
     """It works beside a gateway and without one, and needs no key, plugin or server."""
-
-    def no_agent(key: str) -> NoReturn:
-        raise Refused("This store was opened for reading only.", "forbidden")
-
     async with (
         open_store(config.store, read_only=True) as store,
         open_commands(output_folder=config.workspace / OUTPUT_FOLDER, secrets=config.secrets) as commands,
     ):
-        yield read_only_core(store, no_agent, commands=commands)
+        yield read_only_core(store, commands=commands)
 
 
 def control_settings(config: Config, token: str) -> ControlSettings:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import trio
 
@@ -124,14 +125,15 @@ async def start_core(
                 services.feed.close()
 
 
-def read_only_core(store: Store, agent_for: Callable[[str], ResolvedAgent], *, commands: Commands) -> Core:
-    """Reads, waits and watches by polling, and refuses every change."""
+def read_only_core(store: Store, *, commands: Commands) -> Core:
+    """Reads, waits and watches by polling, and refuses every change. A typed answer comes as plain JSON."""
+    no_agent = ResolvedAgent(models=(), workspace=Path())
     return Core(
         journal=Journal(store),
         feed=Feed(),
         commands=commands,
         secrets=Secrets(),
-        agent_for=agent_for,
+        agent_for=lambda key: no_agent,
         poll=0.1,
     )
 

@@ -124,9 +124,7 @@ async def test_a_read_only_runtime_exports_and_plans_but_does_not_import(session
     core = core_of(session)
 
     async with open_store(store, read_only=True) as opened:
-        reader = turnkeep.Runtime(read_only_core(opened, core.agent_for, commands=core.commands)).session(
-            "main"
-        )
+        reader = turnkeep.Runtime(read_only_core(opened, commands=core.commands)).session("main")
 
         assert await exported(reader) == await exported(session)
         assert (await import_transcript(reader, transcript(path, numbered(2)), dry_run=True)).added == 2

@@ -50,6 +50,9 @@ async def greet(run):
 async def pay(run):
     return await run.step("charge", lambda: "Charged.", ask=True)
 
+async def count(run):
+    return {"count": 1}
+
 class Broken:
     name = "broken"
 
@@ -60,6 +63,7 @@ class Broken:
 support = turnkeep.aio.on_asyncio(turnkeep.Agent(tools=[refund]))
 keyed = turnkeep.Agent(model="anthropic:some")
 own = turnkeep.Agent(loop=greet)
+counter = turnkeep.Agent(loop=count)
 cashier = turnkeep.Agent(loop=pay)
 broken = turnkeep.aio.on_asyncio(turnkeep.Agent(model=Broken()))
 
@@ -99,6 +103,11 @@ def test_parallel_steps_on_asyncio_survive_sigkill_and_commands_that_call_no_mod
         assert gateway.json("send", "k", "Pay.", "--id", "m1")["text"] == "quick Interrupted look"
         assert effects() == ["charge", "look", "look", "quick"]
         assert gateway.stop() == 0
+
+
+def test_a_typed_answer_is_shown_through_a_running_gateway(tmp_path):
+    with gateway_with(tmp_path, SUPPORT, 'agent = "my_app:counter"') as gateway:
+        assert json.loads(gateway.json("send", "k", "How many?")["text"]) == {"count": 1}
 
 
 def test_chat_runs_the_agent_that_the_flag_names(tmp_path):
