@@ -170,9 +170,8 @@ def _checked_types(arguments: Mapping[str, Any]) -> dict[str, Any]:
         for index, item in enumerate(given[name]):
             _require(item, f"{name}[{index}]", fits, wanted)
 
-    for name in ("mcp", "policy"):
-        for key in given[name] or ():
-            _require(key, f"A key of {name}", _is(str), "text")
+    for key in given["mcp"] or ():
+        _require(key, "A key of mcp", _is(str), "text")
     return given
 
 

@@ -77,16 +77,16 @@ class Agent:
         if self.approver not in ("host", "chat"):
             raise ValueError(f"approver is {self.approver!r}. Use 'host' or 'chat'.")
 
+        if "" in _models_of(self):
+            raise ValueError("A model's name is empty. Give one, such as 'anthropic:MODEL', or leave it out.")
+
+        policy = self.policy or {}
         own = make_agent(
-            [model for model in (self.model, *self.fallbacks) if not isinstance(model, str | None)],
+            [model for model in _models_of(self) if not isinstance(model, str)],
             workspace=Path(),
             tools=self.tools,
             builtin_tools=(),
-            policy=self.policy
-            if isinstance(self.policy, Mapping)
-            else {"*": self.policy}
-            if self.policy
-            else {},
+            policy=policy if isinstance(policy, Mapping) else {"*": policy},
             hooks=self.hooks,
             settings=self.settings or _DEFAULT_SETTINGS,
         )
@@ -123,23 +123,21 @@ def with_agent(
     return evolve(base, choose=choose, approver="host")
 
 
+def _models_of(agent: Agent) -> list[str | Model]:
+    return [*agent.fallbacks] if agent.model is None else [agent.model, *agent.fallbacks]
+
+
 def _laid_over(base: ResolvedAgent, agent: Agent, model_named: Callable[[str], Model]) -> ResolvedAgent:
     own = agent._own
-    models = [
-        model_named(each) if isinstance(each, str) else each
-        for each in (agent.model, *agent.fallbacks)
-        if each
-    ]
+    models = [model_named(each) if isinstance(each, str) else each for each in _models_of(agent)]
     if agent.model is None and agent.loop is None:
         models = [*base.models, *models]
 
     inherited = base.tools
     if agent.builtin_tools is not None:
-        builtins = {*ALL_BUILTINS, *OPTIONAL_BUILTINS}
-        inherited = (
-            *builtins_named(agent.builtin_tools),
-            *(each for each in base.tools if each.spec.name not in builtins),
-        )
+        builtins = builtins_named((*ALL_BUILTINS, *OPTIONAL_BUILTINS))
+        runtimes_own = [each for each in base.tools if each not in builtins]
+        inherited = (*builtins_named(agent.builtin_tools), *runtimes_own)
 
     functions = [(hook.event, hook.function) for hook in (*base.hooks, *own.hooks)]
     return evolve(

@@ -46,6 +46,8 @@ def make_agent(
         if count > 1:
             raise ValueError(f"{count} tools are named {name!r}. Rename one with @tool(name=...).")
     for name, choice in policy.items():
+        if not isinstance(name, str):
+            raise TypeError(f"A key of policy must be text, not {type(name).__name__}.")
         check_policy(choice, name)
 
     return ResolvedAgent(

@@ -95,6 +95,9 @@ async def test_a_hand_off_to_nobody_leaves_the_session_its_agent(harness):
     ("options", "words"),
     [
         ({"tools": "refund"}, "list"),
+        ({"model": ""}, "is empty"),
+        ({"fallbacks": [None]}, "NoneType"),
+        ({"policy": {refund: "ask"}}, "must be text"),
         ({"approver": "me"}, "'host' or 'chat'"),
         ({"policy": {"a": "may"}}, "'may'"),
     ],
@@ -102,6 +105,16 @@ async def test_a_hand_off_to_nobody_leaves_the_session_its_agent(harness):
 def test_a_mistake_in_an_agent_raises_at_once(options, words):
     with pytest.raises((TypeError, ValueError), match=words):
         Agent(**options)
+
+
+@pytest.mark.parametrize("builtin_tools", [[], ["read"]])
+async def test_a_runtimes_own_tool_stays_though_it_has_the_name_of_a_built_in_one(harness, builtin_tools):
+    def read() -> str:
+        return "Our own."
+
+    harness.configure(tools=[read], agent=Agent(builtin_tools=builtin_tools))
+    harness.model.script(call("read"))
+    assert (await harness.session().ask("Read.")).text == "Re: Our own."
 
 
 async def test_metadata_follows_a_turn_everywhere_but_to_the_model(harness):
