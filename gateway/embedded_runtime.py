@@ -11,7 +11,7 @@ from typing import Any
 
 from attrs import evolve
 
-from turnkeep.actors.api.agent import Agent, Chooser, with_agent
+from turnkeep.actors.api.agent import Agent, Chooser, as_base, with_agent
 from turnkeep.actors.api.agent_setup import DEFAULT_BUILTINS, known_names, knows_all_names
 from turnkeep.actors.api.channel import Channel
 from turnkeep.actors.api.runtime import Runtime
@@ -20,7 +20,7 @@ from turnkeep.actors.contracts.model import Model
 from turnkeep.actors.contracts.settings import Settings
 from turnkeep.actors.contracts.tool import Policy, Tool
 from turnkeep.actors.contracts.workspaces import OUTPUT_FOLDER
-from turnkeep.actors.models.choice import keys_of, warn_of_too_many_tools
+from turnkeep.actors.models.choice import warn_of_too_many_tools
 from turnkeep.actors.processes.shell import open_commands
 from turnkeep.actors.tools.mcp import McpServer, open_mcp
 from turnkeep.actors.tools.policy_audit import PolicyAudit
@@ -81,19 +81,17 @@ async def open_runtime(
 async def open_with(options: Options) -> AsyncIterator[Runtime]:
     store, secrets = options.store, options.secrets
     with _workspace(store, options.workspace) as folder:
-        base = options.agent(folder)
+        # Nothing asks for these before the servers are open.
+        base = evolve(as_base(options.own_agent, folder), changing_tools=lambda: mcp_tools())
         agent = with_agent(base, options.given_agent)
         policies = {"policy": agent.policy, "the agent's policy": agent.own_policy}
         audit = PolicyAudit(policies if knows_all_names(agent) else {}, known_names(agent))
-        for value in keys_of(agent.models):
-            secrets.add(value)
 
         async with (
             open_store(store) if isinstance(store, str | os.PathLike) else nullcontext(store) as opened,
             open_commands(output_folder=folder / OUTPUT_FOLDER, secrets=secrets) as commands,
             open_mcp(options.mcp, commands=commands, secrets=secrets, audit=audit) as mcp_tools,
         ):
-            agent = with_agent(evolve(base, changing_tools=mcp_tools), options.given_agent)
             warn_of_too_many_tools(agent)
             async with start_core(
                 opened,

@@ -10,16 +10,13 @@ from typing import Any
 
 from attrs import frozen
 
-from turnkeep.actors.api.agent import Agent, Chooser, with_agent
-from turnkeep.actors.api.agent_setup import make_agent
+from turnkeep.actors.api.agent import Agent, Chooser, as_base, with_agent
 from turnkeep.actors.api.channel import Channel
-from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.model import Model
 from turnkeep.actors.contracts.secrets import Secrets, passwords_in
 from turnkeep.actors.contracts.settings import Settings
-from turnkeep.actors.contracts.tool import Policy, Tool
+from turnkeep.actors.contracts.tool import Tool
 from turnkeep.actors.models.choice import choose_model, keys_of
-from turnkeep.actors.tools.function import tool
 from turnkeep.actors.tools.mcp.settings import McpServer, prepared
 from turnkeep.plugins.loader import load_plugin
 from turnkeep.storage.contract import Store
@@ -32,35 +29,16 @@ class WrongType(TypeError, ValueError):
 
 @frozen(kw_only=True)
 class Options:
-    """Models are chosen, and plugins are loaded into `tools` and `hooks`."""
-
     store: Location | Store
+    own_agent: Agent
+    """From the short way's arguments, with its models chosen and the plugins loaded."""
     given_agent: Agent | Chooser | None
-    models: list[Model]
-    instructions: str
-    tools: list[Tool]
-    builtin_tools: list[str]
     mcp: Mapping[str, McpServer]
-    policy: Mapping[str, Policy]
-    hooks: list[Callable[..., Any]]
     channels: list[Channel]
     workspace: str | os.PathLike[str] | None
-    settings: Settings
     max_model_calls: int | None
     drain: float
     secrets: Secrets
-
-    def agent(self, workspace: Path) -> ResolvedAgent:
-        return make_agent(
-            self.models,
-            workspace=workspace,
-            instructions=self.instructions,
-            tools=self.tools,
-            builtin_tools=self.builtin_tools,
-            policy=self.policy,
-            hooks=self.hooks,
-            settings=self.settings,
-        )
 
 
 def _is(*kinds: type) -> Callable[[Any], bool]:
@@ -88,6 +66,7 @@ _VALUES: _Rules = {
         lambda value: value is None or isinstance(value, Agent) or callable(value),
         "a turnkeep.Agent or a function",
     ),
+    "model": (lambda value: value is not None, "a name or a turnkeep.Model"),
     "base_url": (_unset_or(str), "text"),
     "api_key": (_unset_or(str), "text"),
     "instructions": (_unset_or(str), "text"),
@@ -118,39 +97,41 @@ def checked_options(arguments: Mapping[str, Any]) -> Options:
     if isinstance(store, str | os.PathLike) and store != MEMORY and not is_postgres(store):
         sqlite_path(store)
 
-    models = [_model(given["model"], base_url=base_url, api_key=api_key), *map(_model, given["fallbacks"])]
     plugins = [load_plugin(plugin) for plugin in given["plugins"]]
-    tools = [*given["tools"], *(item for plugin in plugins for item in plugin.tools)]
+    own = Agent(
+        model=_model(given["model"], base_url=base_url, api_key=api_key),
+        fallbacks=[_model(each) for each in given["fallbacks"]],
+        instructions=given["instructions"] or "",
+        tools=[*given["tools"], *(item for plugin in plugins for item in plugin.tools)],
+        builtin_tools=given["builtin_tools"],
+        policy=given["policy"],
+        hooks=[*given["hooks"], *(hook for plugin in plugins for hook in plugin.hooks)],
+        settings=given["settings"] or None,
+    )
 
-    secrets = Secrets(keys_of(models))
+    # This raises for a model's name that is wrong.
+    base = as_base(own, Path())
+    secrets = Secrets(keys_of([*base.models, *with_agent(base, given["agent"]).models]))
     secrets.add(api_key or "", "api_key")
     for name in ("store", "base_url"):
         for password in passwords_in(given[name]):
             secrets.add(password, name)
 
-    options = Options(
+    mcp = given["mcp"] or {}
+    for name, server in mcp.items():
+        prepared(name, server, secrets)
+
+    return Options(
         store=store,
+        own_agent=own,
         given_agent=given["agent"],
-        models=models,
-        instructions=given["instructions"] or "",
-        tools=[item if isinstance(item, Tool) else tool(item) for item in tools],
-        builtin_tools=given["builtin_tools"],
-        mcp=given["mcp"] or {},
-        policy=given["policy"] or {},
-        hooks=[*given["hooks"], *(hook for plugin in plugins for hook in plugin.hooks)],
+        mcp=mcp,
         channels=given["channels"],
         workspace=given["workspace"],
-        settings=given["settings"] or Settings(),
         max_model_calls=given["max_model_calls"],
         drain=given["drain"],
         secrets=secrets,
     )
-
-    # These raise for what is no model, for unknown or repeated names, and for a server that cannot work.
-    with_agent(options.agent(Path()), options.given_agent)
-    for name, server in options.mcp.items():
-        prepared(name, server, secrets)
-    return options
 
 
 def _checked_types(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -99,6 +99,12 @@ Chooser = Callable[[str, str | None], Agent | Awaitable[Agent]]
 _DEFAULT_SETTINGS = Settings()
 
 
+def as_base(agent: Agent, workspace: Path) -> ResolvedAgent:
+    """A runtime's own options. Its models must be objects, not names."""
+    tools = (*builtins_named(agent.builtin_tools or ()), *agent._own.tools)
+    return evolve(agent._own, workspace=workspace, instructions=agent.instructions or "", tools=tools)
+
+
 def with_agent(
     base: ResolvedAgent, given: Agent | Chooser | None, model_named: Callable[[str], Model] = choose_model
 ) -> ResolvedAgent:

@@ -34,7 +34,7 @@ def on_asyncio(agent: Agent | Chooser, /) -> Agent | Chooser:
     policy = agent.policy
     return evolve(
         agent,
-        model=agent.model and _model(agent.model),
+        model=None if agent.model is None else _model(agent.model),
         fallbacks=[_model(each) for each in agent.fallbacks],
         tools=[host_tool(each) for each in agent.tools],
         hooks=[host_function(each) for each in agent.hooks],

@@ -18,7 +18,6 @@ from turnkeep.actors.contracts.model import Model
 from turnkeep.actors.contracts.replies import Reply
 from turnkeep.actors.contracts.settings import Settings
 from turnkeep.actors.contracts.tool import Policy, Tool
-from turnkeep.actors.effects.asyncio_code import host_function, host_model, host_policy, host_tool
 from turnkeep.actors.kernel.bridge import Bridge, open_bridge
 from turnkeep.actors.tools.mcp import McpServer
 from turnkeep.aio.blocks import Block
@@ -76,11 +75,8 @@ async def open_runtime(
     async with open_bridge() as bridge:
         options = evolve(
             options,
+            own_agent=on_asyncio(options.own_agent),
             given_agent=options.given_agent and on_asyncio(options.given_agent),
-            models=[host_model(each) for each in options.models],
-            tools=[host_tool(each) for each in options.tools],
-            hooks=[host_function(each) for each in options.hooks],
-            policy={name: host_policy(each) for name, each in options.policy.items()},
             channels=[_host_channel(bridge, each) for each in options.channels],
         )
         async with Block(bridge, lambda: open_with(options)) as runtime:

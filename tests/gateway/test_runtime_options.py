@@ -34,7 +34,7 @@ WRONG = [
     ({"store": None}, TypeError, "store must be a path"),
     ({"store": b"state.db"}, TypeError, "not bytes"),
     ({"store": "mysql://host/db"}, turnkeep.StoreError, "A store is a file's path"),
-    ({"model": None}, TypeError, "This NoneType has not"),
+    ({"model": None}, TypeError, "model must be a name or a turnkeep.Model, not NoneType"),
     ({"model": "gpt"}, ValueError, "not a model name"),
     ({"base_url": 8080}, TypeError, "base_url must be text"),
     ({"api_key": b"secret"}, TypeError, r"^api_key must be text, not bytes\.$"),

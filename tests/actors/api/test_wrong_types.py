@@ -82,7 +82,7 @@ async def test_a_model_that_breaks_the_protocol_ends_in_a_notice_that_says_how(a
 @pytest.mark.parametrize(
     ("options", "advice"),
     [
-        ({"model": None}, "This NoneType has not"),
+        ({"model": None}, "not NoneType"),
         ({"fallbacks": [print]}, "a `complete` method"),
         ({"fallbacks": "demo"}, "fallbacks is a list"),
     ],

@@ -4,6 +4,7 @@ import inspect
 import subprocess
 import sys
 
+import attrs
 import pytest
 
 import turnkeep
@@ -55,7 +56,7 @@ async def test_every_argument_reaches_the_runtime(monkeypatch, tmp_path):
     arguments = {
         "store": tmp_path / "state.db",
         "instructions": "Be brief.",
-        "builtin_tools": ["read"],
+        "builtin_tools": ("read",),
         "policy": {"read": "ask"},
         "workspace": tmp_path,
         "settings": turnkeep.Settings(max_steps=3),
@@ -64,7 +65,9 @@ async def test_every_argument_reaches_the_runtime(monkeypatch, tmp_path):
     }
 
     async with open_echo(**arguments):
-        assert {name: getattr(opened[0], name) for name in arguments} == arguments
+        [options] = opened
+        reached = attrs.asdict(options.own_agent, recurse=False) | attrs.asdict(options, recurse=False)
+        assert {name: reached[name] for name in arguments} == arguments
 
 
 def test_importing_starts_nothing_and_a_runtime_installs_no_handlers(tmp_path):
