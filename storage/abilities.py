@@ -4,6 +4,7 @@ An ability counts only if the store's class has the method. A wrapper that forwa
 store gets the default, so whatever its own methods do is not bypassed.
 """
 
+import sys
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Protocol, TypeGuard
 
@@ -22,6 +23,23 @@ Page = tuple[Sequence[Row], bool]
 
 
 class BoundedReads(Protocol):
+    """A store that inherits this gets its `read` from `read_within`."""
+
+    async def read(
+        self,
+        key: str,
+        *,
+        after: int = 0,
+        before: int | None = None,
+        limit: int,
+        kind: str | None = None,
+        newest: bool = False,
+    ) -> Sequence[Row]:
+        page, _ = await self.read_within(
+            key, after=after, before=before, limit=limit, kind=kind, newest=newest, most_bytes=sys.maxsize
+        )
+        return page
+
     async def read_within(
         self,
         key: str,

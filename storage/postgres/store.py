@@ -1,7 +1,6 @@
 """The store contract on PostgreSQL. Every statement is a transaction of its own."""
 
 import secrets
-import sys
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
@@ -11,7 +10,7 @@ from weakref import WeakValueDictionary
 import trio
 from attrs import evolve
 
-from turnkeep.storage.abilities import Page
+from turnkeep.storage.abilities import BoundedReads, Page
 from turnkeep.storage.contract import Claim, Commit, Row, Snapshot, StoreError, StoreUnavailable
 from turnkeep.storage.directory import MAX_SORTED_SESSIONS, Listed, Listing, as_query
 from turnkeep.storage.formats import FORMAT_VERSION
@@ -84,7 +83,7 @@ async def open_postgres(url: str, *, read_only: bool, lease: float) -> AsyncIter
         store.close()
 
 
-class PostgresStore:
+class PostgresStore(BoundedReads):
     """One gateway's handle. Each kind of work has its own connections, so it waits only for its own kind."""
 
     def __init__(self, server: Server, read_only: bool, lease: float) -> None:
@@ -199,21 +198,6 @@ class PostgresStore:
         query = template.format(schema="turnkeep.", **{name: f"%({name})s" for name in values})
         found = await self._general.run(lambda connection: connection.execute(query, values).fetchall())
         return [Listed(decode(key), state, at) for key, state, at in found]
-
-    async def read(
-        self,
-        key: str,
-        *,
-        after: int = 0,
-        before: int | None = None,
-        limit: int,
-        kind: str | None = None,
-        newest: bool = False,
-    ) -> Sequence[Row]:
-        page, _ = await self.read_within(
-            key, after=after, before=before, limit=limit, kind=kind, newest=newest, most_bytes=sys.maxsize
-        )
-        return page
 
     async def read_within(
         self,

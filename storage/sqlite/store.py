@@ -2,14 +2,13 @@
 
 import json
 import sqlite3
-import sys
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
 from typing import Any, cast
 
 import trio
 
-from turnkeep.storage.abilities import PROBE_KEY, Page, take_page
+from turnkeep.storage.abilities import PROBE_KEY, BoundedReads, Page, take_page
 from turnkeep.storage.contract import Claim, Commit, Row, Snapshot
 from turnkeep.storage.directory import MAX_SORTED_SESSIONS, Listed, Listing, as_query
 from turnkeep.storage.keys import decode, encode, key_range
@@ -76,7 +75,7 @@ def _upgraded(path: str) -> Iterator[sqlite3.Connection]:
         yield connection
 
 
-class SqliteStore:
+class SqliteStore(BoundedReads):
     """A handle on a SQLite store. It needs no leases, since the file has one writer."""
 
     def __init__(self, path: str, readers: Readers, writer: Writer | None) -> None:
@@ -148,21 +147,6 @@ class SqliteStore:
 
     async def list_sessions(self, listing: Listing) -> Sequence[Listed] | None:
         return await self._readers.run(lambda connection: _list(connection, listing))
-
-    async def read(
-        self,
-        key: str,
-        *,
-        after: int = 0,
-        before: int | None = None,
-        limit: int,
-        kind: str | None = None,
-        newest: bool = False,
-    ) -> Sequence[Row]:
-        page, _ = await self.read_within(
-            key, after=after, before=before, limit=limit, kind=kind, newest=newest, most_bytes=sys.maxsize
-        )
-        return page
 
     async def read_within(
         self,
