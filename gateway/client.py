@@ -169,7 +169,6 @@ class Session:
         self,
         approval_id: str,
         decision: Decision,
-        *,
         arguments: Mapping[str, Any] | None = None,
         reason: str = "",
     ) -> None:
@@ -182,7 +181,7 @@ class Session:
         )
 
     async def complete(
-        self, call_id: str, result: object, *, error: bool = False, id: str | None = None
+        self, call_id: str, result: object, error: bool = False, *, id: str | None = None
     ) -> None:
         """Give a waiting call its result. Only the first answer counts."""
         await self._client.call(

@@ -231,9 +231,9 @@ class Session:
         self,
         approval_id: str,
         decision: Decision,
-        *,
         arguments: Mapping[str, Any] | None = None,
         reason: str = "",
+        *,
         by: str = "",
         id: str | None = None,
     ) -> None:
@@ -256,7 +256,7 @@ class Session:
         await self._core.ask(self.key, Resolve(approval_id, decision, by, reason, edited), id)
 
     async def complete(
-        self, call_id: str, result: object, *, error: bool = False, id: str | None = None
+        self, call_id: str, result: object, error: bool = False, *, id: str | None = None
     ) -> None:
         """End a tool's `Wait`, or a loop's `wait` of that name. Only the first answer counts.
 
