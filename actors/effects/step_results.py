@@ -3,7 +3,7 @@
 import inspect
 import json
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, cast, get_type_hints
 
 from turnkeep.actors.contracts import limits
@@ -67,6 +67,9 @@ def value_of(result: StepResult, function: object = None) -> Any:
 
 
 def _typed(value: object, function: object) -> object:
+    """A partial has no hints, and `get_type_hints` would say so with the `repr` of all its arguments."""
+    if isinstance(function, partial) and not hasattr(function, "__wrapped__"):
+        return value
     try:
         return _shape(get_type_hints(inspect.unwrap(cast(Any, function)))["return"]).convert(value)
     except (KeyError, NameError, TypeError, ValueError):
