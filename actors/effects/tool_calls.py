@@ -56,6 +56,8 @@ async def invoke_tool(scope: Scope, call: Call, context: ToolContext) -> ToolFin
             return ToolFinished(call.ticket, request=result)
         if isinstance(result, HandOff):
             return ToolFinished(call.ticket, request=StartHandOff(result.name, call.id))
+        if isinstance(result, Question) and scope.state.parent:
+            raise ToolError("A subagent has no user to ask. Put the question in your answer.")
         if isinstance(result, Wait):
             question = result.question if isinstance(result, Question) else ""
             return ToolWaits(call.ticket, result.timeout, result.background, question)

@@ -95,9 +95,13 @@ def chosen(draft: Draft[UsageState], report: AgentChosen) -> None:
 
     if report.problem:
         runs.end(draft, "failed", report.problem)
+    elif run.hand_offs >= draft.settings.max_steps:
+        runs.end(draft, "failed", f"it was handed off {run.hand_offs} times, which is the limit.")
     else:
         draft.state.agent_name = run.loop.hand_off or draft.state.agent_name
-        draft.state.run = evolve(run, agent=report.name or "")
+        draft.state.run = evolve(
+            run, agent=report.name or "", hand_offs=run.hand_offs + bool(run.loop.hand_off)
+        )
         _start_loop(draft, run.loop)
 
 

@@ -66,6 +66,7 @@ class OpenRun:
     """The name that its agent was chosen by."""
     hand_off: str = ""
     """Whom it goes to once its open calls have ended."""
+    hand_offs: int = 0
 
     spent: float = 0.0
     """Seconds used before the clock last started."""

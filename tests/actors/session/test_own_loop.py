@@ -213,6 +213,17 @@ async def test_a_loop_hands_off_to_the_built_in_one(harness):
     assert (await harness.session().ask("Go")).text == "Re: Go"
 
 
+async def test_loops_that_hand_off_in_a_circle_come_to_an_end(harness):
+    async def elsewhere(run):
+        await trio.sleep(1)
+        return HandOff("other")
+
+    harness.configure(agent=lambda key, name: Agent(loop=elsewhere, settings=Settings(max_steps=5)))
+    outcome = await (await harness.session().send("Go")).wait()
+
+    assert outcome.status == "failed" and "handed off 5 times" in outcome.text
+
+
 async def test_a_policy_for_all_tools_leaves_a_model_request_alone(harness):
     async def loop(run):
         with pytest.raises(Denied):

@@ -177,3 +177,13 @@ async def test_a_question_that_is_approved_later_is_refused_aloud(harness):
     await harness.sleep(1)
 
     assert "Only a run can ask" in harness.channel.texts[-1]
+
+
+async def test_a_subagent_is_told_that_it_has_no_user_to_ask(harness):
+    harness.configure(builtin_tools=["ask_user", "spawn"])
+    harness.model.script(call("spawn", task="Pick a size"), "Started.", when="A shirt")
+    harness.model.script(call("ask_user", question="Which size?"), when="Pick a size")
+    await harness.session().ask("A shirt")
+    await harness.sleep(1)
+
+    assert "no user to ask" in harness.channel.texts[-1]
