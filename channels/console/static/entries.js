@@ -97,7 +97,7 @@ function pairResults(entries) {
   let calls = [];
 
   for (const entry of entries) {
-    if (entry.role === "assistant") calls = callsOf(entry);
+    if (callsOf(entry).length) calls = callsOf(entry);
     if (entry.role !== "tool" || entry.label === "step") continue;
 
     const fits = calls.filter((call) => call.id === (entry.callId ?? "") && !results.has(call));

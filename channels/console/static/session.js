@@ -132,8 +132,16 @@ export class SessionPage {
     else if (entry?.status && entry.text) announce(preview(entry.text, ANNOUNCED_CHARACTERS));
   }
 
+  #may(method) {
+    return this.#connection.hello.features.methods.includes(method);
+  }
+
+  get #repliesAsAgent() {
+    return this.#conversation.status?.paused && this.#may("sessions.reply");
+  }
+
   #send(text, attachments) {
-    this.#unsent.add(this.#place.session, text, attachments, this.#conversation.status?.paused);
+    this.#unsent.add(this.#place.session, text, attachments, this.#repliesAsAgent);
     this.#transcript.toLatest();
   }
 
@@ -243,7 +251,7 @@ export class SessionPage {
   #drawFacts({ agent, usage = {} }) {
     const kinds = Object.entries(TOKEN_KINDS).map(([name, label]) => count(usage[name] ?? 0, label, label));
     byId("facts").hidden = false;
-    byId("agent").disabled = !this.#connection.hello.features.methods.includes("sessions.setAgent");
+    byId("agent").disabled = !this.#may("sessions.setAgent");
     setText(byId("agent"), agent ? `Agent: ${preview(agent, 40)}` : "Default agent");
     setText(byId("usage"), count(tokensIn(usage), "token"));
     byId("usage").title = kinds.join(", ");
@@ -262,7 +270,7 @@ export class SessionPage {
     byId("approval-count").hidden = requests.length < 2 || !asked.length;
     byId("take-over").hidden = isPast;
     byId("take-over").disabled = Boolean(status.paused);
-    byId("draft").placeholder = status.paused ? "Reply as the agent" : "Message, or /help";
+    byId("draft").placeholder = this.#repliesAsAgent ? "Reply as the agent" : "Message, or /help";
     byId("stop").hidden = turns.length + jobs.length === 0;
     byId("composer").hidden = byId("reset").hidden = isPast;
     byId("past").hidden = !isPast;

@@ -35,8 +35,9 @@ export class Unsent extends EventTarget {
     return this.#messages.filter((message) => message.key === key);
   }
 
-  add(key, text, attachments, isPaused) {
-    const message = { id: newId(), key, text, attachments, asAgent: isPaused && !isCommand({ text }) };
+  add(key, text, attachments, repliesAsAgent) {
+    const asAgent = repliesAsAgent && !isCommand({ text });
+    const message = { id: newId(), key, text, attachments, asAgent };
     message.problem = isForNow(message) && !this.#connection.connected ? OUT_OF_REACH : "";
     this.#messages.push(message);
     this.#save();

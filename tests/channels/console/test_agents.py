@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from tests.channels.console.gestures import chat, listed, press, replies, steps, write
-from tests.channels.console.testbed import call
+from tests.channels.console.testbed import USER, call
 
 
 def results(stage):
@@ -66,6 +66,23 @@ def test_a_person_takes_over_replies_and_hands_back(stage, page):
     expect(replies(page).last).to_contain_text("You said: And the agent?")
     usage = stage.ask("sessions.status", key="main")["usage"]
     expect(page.locator("#usage")).to_have_text(f"{sum(usage.values())} tokens")
+
+
+def test_an_end_user_can_write_while_a_person_has_taken_over(stage, new_page):
+    stage.ask("sessions.pause", key="main")
+    page = new_page()
+    page.goto(stage.link(USER, session="main"))
+    expect(page.locator("#activity")).to_have_text("Paused")
+
+    write(page, "Is anyone there?")
+    expect(page.locator(".takeover")).to_contain_text("1 message waits")
+
+
+def test_a_result_stays_with_its_call_when_a_loop_speaks_in_between(stage, page):
+    stage.ask("sessions.setAgent", key="main", name="narrator")
+    write(page, "Look")
+    expect(replies(page).last).to_contain_text("Done.")
+    expect(chat(page).locator("summary")).to_have_text(["look_updone"])
 
 
 def test_a_loop_is_chosen_by_name_and_its_steps_are_in_the_timeline(stage, page):

@@ -24,6 +24,7 @@ from turnkeep.channels.control.settings import ControlSettings, Token
 TOKEN = "full+token/of=the-test"
 READER = "token-that-only-reads"
 TEAM = "token-for-team-keys"
+USER = "token-of-an-end-user"
 MOST_QUEUED = 3
 
 
@@ -188,6 +189,13 @@ async def pay(run):
     return f"Paid: {verdict}."
 
 
+async def narrate(run):
+    await run.say(turnkeep.Message("assistant", (turnkeep.ToolCall("c1", "look_up", "{}"),)))
+    await run.say("Still looking.")
+    await run.say(turnkeep.Message("tool", (turnkeep.Text("Found."),), call_id="c1", tool="look_up"))
+    return "Done."
+
+
 async def fill(runtime, key, count):
     for first in range(0, count, 500):
         messages = tuple(
@@ -202,7 +210,11 @@ async def fill(runtime, key, count):
 
 
 async def serve(folder, store, port, token, long, refused):
-    further = (Token(token=READER, read_only=True), Token(token=TEAM, prefix="team:"))
+    further = (
+        Token(token=READER, read_only=True),
+        Token(token=TEAM, prefix="team:"),
+        Token(token=USER, privileged=False),
+    )
     usual = turnkeep.Agent(
         model=ScriptedModel(folder),
         tools=[look_up, order],
@@ -210,11 +222,11 @@ async def serve(folder, store, port, token, long, refused):
         policy={"exec": "ask"},
         settings=turnkeep.Settings(max_queued=MOST_QUEUED),
     )
-    cashier = turnkeep.Agent(name="cashier", loop=pay)
+    loops = {"cashier": turnkeep.Agent(name="cashier", loop=pay), "narrator": turnkeep.Agent(loop=narrate)}
     async with turnkeep.open_runtime(
         store=store,
         workspace=folder / "workspace",
-        agent=lambda key, name: cashier if name == "cashier" else usual,
+        agent=lambda key, name: loops.get(name, usual),
         channels=[ClosedChannel(folder)],
     ) as runtime:
         for key, count in long.items():
