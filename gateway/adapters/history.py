@@ -1,10 +1,13 @@
-"""A session's messages as a conversation that a framework can pass to any provider."""
+"""What the adapters share in converting a session's messages to a framework's, and back."""
 
+import json
 from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
 
 from attrs import evolve
 
-from turnkeep.actors.contracts.messages import Block, File, Image, Message, Text
+from turnkeep.actors.contracts.messages import Block, File, Image, Message, Text, Usage
 from turnkeep.actors.models.attachments import PDF, Attachment
 from turnkeep.actors.models.items import user_item
 from turnkeep.adapters.steps import INTERRUPTED
@@ -37,6 +40,25 @@ def conversation(messages: Iterable[Message]) -> list[Message]:
                 )
 
     return arranged
+
+
+def native_field(message: Message, name: str) -> Any:
+    """What an adapter has stored under this name in the message's `native`, or None."""
+    native = json.loads(message.native or "{}")
+    return native.get(name) if isinstance(native, dict) else None
+
+
+def parsed_arguments(arguments: str) -> dict[str, Any]:
+    """A model's text that is no JSON object is kept under the name `arguments`."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(parsed := json.loads(arguments or "{}"), dict):
+            return parsed
+    return {"arguments": arguments}
+
+
+def usage_from(all_input: int, output: int, cache_read: int, cache_write: int) -> Usage:
+    """The frameworks count cached tokens among the input, and `Usage` does not."""
+    return Usage(max(all_input - cache_read - cache_write, 0), output, cache_read, cache_write)
 
 
 def _prompt(message: Message) -> Message:

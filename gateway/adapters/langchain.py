@@ -85,7 +85,7 @@ class _Meter(AsyncCallbackHandler):
 
 
 class _Turn:
-    """One life of a run. The graph keeps its own state, and history gets each message once it is final."""
+    """One attempt at a run. The graph keeps its own state, and history gets each message once it is final."""
 
     def __init__(self, run: Run, options: Options) -> None:
         self._run, self._options = run, options
@@ -128,7 +128,7 @@ class _Turn:
             name: replace(spec, runnable=self._node(name, spec.runnable))
             for name, spec in builder.nodes.items()
         }
-        # A tool's node is sent only its call. The branch that sends it sees the reply as middleware left it.
+        # A tool's node gets only its call, so the branch before it notes the messages that must be stored.
         builder.branches = copy(builder.branches)
         for start, branches in agent.builder.branches.items():
             builder.branches[start] = {
@@ -136,7 +136,7 @@ class _Turn:
                 for name, branch in branches.items()
             }
 
-        # The saver only lets an interrupt be answered, and ends with this life.
+        # LangGraph needs a saver to resume from an interrupt. The steps, not the saver, outlast a crash.
         return builder.compile(InMemorySaver(), store=agent.store, name=agent.name).with_config(agent.config)
 
     async def _note(self, state: dict[str, Any]) -> dict[str, Any]:
@@ -223,7 +223,8 @@ class _Turn:
                     "Use a policy or HumanInTheLoopMiddleware."
                 )
 
-        # Earlier answers to this node come back first. `answer` resumes each interrupt with its own value.
+        # `interrupt` first returns this node's earlier answers, one a call, and then raises.
+        # `_Turn.answer` resumes the graph with the value that was raised.
         while True:
             interrupt(answer)
 

@@ -2,14 +2,13 @@
 
 import json
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.messages.ai import UsageMetadata
 
 from turnkeep.actors.contracts.messages import Block, File, Image, Message, Text, ToolCall, Usage
-from turnkeep.adapters.history import conversation
+from turnkeep.adapters.history import conversation, native_field, parsed_arguments, usage_from
 from turnkeep.adapters.typed_json import decode, encode
 
 _MESSAGE, _STATE = "langchain", "langchain_state"
@@ -17,7 +16,7 @@ _MESSAGE, _STATE = "langchain", "langchain_state"
 
 def messages_of(messages: Iterable[Message], prefix: str) -> list[BaseMessage]:
     """Middleware refers to messages by id, so a replay must give each the same."""
-    converted = [_native(each, _MESSAGE) or _built(each) for each in conversation(messages)]
+    converted = [decode(native_field(each, _MESSAGE)) or _built(each) for each in conversation(messages)]
     for number, message in enumerate(converted):
         message.id = message.id or f"{prefix}-{number}"
     return converted
@@ -25,7 +24,7 @@ def messages_of(messages: Iterable[Message], prefix: str) -> list[BaseMessage]:
 
 def state_of(history: list[Message]) -> dict[str, Any]:
     """The agent's own fields, as the latest answer left them."""
-    states = (_native(message, _STATE) for message in reversed(history))
+    states = (decode(native_field(message, _STATE)) for message in reversed(history))
     return next((state for state in states if state is not None), {})
 
 
@@ -57,12 +56,7 @@ def stored(message: AIMessage | ToolMessage, usage: Usage, state: dict[str, Any]
 def usage_of(usage: UsageMetadata) -> Usage:
     details = usage.get("input_token_details", {})
     read, written = details.get("cache_read") or 0, details.get("cache_creation") or 0
-    return Usage(max(usage["input_tokens"] - read - written, 0), usage["output_tokens"], read, written)
-
-
-def _native(message: Message, field: str) -> Any:
-    native = json.loads(message.native or "{}")
-    return decode(native.get(field)) if isinstance(native, dict) else None
+    return usage_from(usage["input_tokens"], usage["output_tokens"], read, written)
 
 
 def _built(message: Message) -> BaseMessage:
@@ -73,15 +67,10 @@ def _built(message: Message) -> BaseMessage:
         is_text = all(isinstance(block, Text) for block in message.content)
         return HumanMessage(message.text if is_text else [_part(block) for block in message.content])
 
-    calls = [{"id": call.id, "name": call.name, "args": _arguments(call)} for call in message.calls]
+    calls = [
+        {"id": call.id, "name": call.name, "args": parsed_arguments(call.arguments)} for call in message.calls
+    ]
     return AIMessage(message.text, tool_calls=calls)
-
-
-def _arguments(call: ToolCall) -> dict[str, Any]:
-    with suppress(ValueError, RecursionError):
-        if isinstance(parsed := json.loads(call.arguments), dict):
-            return parsed
-    return {}
 
 
 def _part(block: Block) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from turnkeep.actors.contracts.control_flow import Interrupted, StopRun
 from turnkeep.actors.contracts.messages import Message, Text, Usage
 from turnkeep.actors.effects.run import Run, step_without_policy
 from turnkeep.actors.session.draft import derive_id
+from turnkeep.adapters.history import parsed_arguments
 from turnkeep.adapters.openai_agents_items import items_of, reply_message, result_message, usage_of
 from turnkeep.adapters.openai_agents_servers import connected
 from turnkeep.adapters.options import Options, adapted, deps_for, is_repeatable
@@ -121,7 +122,7 @@ class _Provider(agents.ModelProvider):
 
 
 class _Turn:
-    """One life of a run. The SDK keeps its own items, and history gets each as soon as it is final."""
+    """One attempt at a run. The SDK keeps its own items, and history gets each as soon as it is final."""
 
     def __init__(self, run: Run, options: Options, config: agents.RunConfig, servers: AsyncExitStack) -> None:
         self._run, self._options, self._config, self._servers = run, options, config, servers
@@ -203,7 +204,7 @@ class _Turn:
         return durable
 
     def model(self, model: agents.Model) -> agents.Model:
-        """A copy, since the SDK asks a model for much more than responses."""
+        """A copy whose requests are steps. A wrapper would hide the other methods that the SDK calls."""
         if _IN_TOOL.get():
             return model
         durable = copy(model)
@@ -300,7 +301,7 @@ class _Turn:
         return verdicts.reject_content(failure) if failure else verdicts.allow()
 
     async def _call(self, tool: agents.FunctionTool, context: ToolContext[Any], arguments: str) -> Any:
-        id, shown = context.tool_call_id, _parsed(arguments)
+        id, shown = context.tool_call_id, parsed_arguments(arguments)
 
         async def invoke(approved: dict[str, Any]) -> Any:
             own = copy(context)
@@ -334,7 +335,7 @@ class _Turn:
         return output
 
     async def _store_results(self) -> None:
-        """Those that the SDK has made or changed, as for a hand-off or by a guardrail."""
+        """Store the results that come from the SDK: a hand-off's, or one that a guardrail has checked."""
         for item in reversed(self._result.new_items):
             if self._open and isinstance(item, agents.ToolCallOutputItem | agents.HandoffOutputItem):
                 await self._store(item.to_input_item())
@@ -351,12 +352,5 @@ class _Turn:
 
 
 def _blocking(guardrails: list[agents.InputGuardrail[Any]]) -> list[agents.InputGuardrail[Any]]:
-    """So that nothing is said or stored before they have passed."""
+    """Copies that run before the model does, so that nothing is streamed or stored until they pass."""
     return [replace(each, run_in_parallel=False) for each in guardrails]
-
-
-def _parsed(arguments: str) -> dict[str, Any]:
-    with suppress(ValueError, RecursionError):
-        if isinstance(parsed := json.loads(arguments or "{}"), dict):
-            return parsed
-    return {"arguments": arguments}

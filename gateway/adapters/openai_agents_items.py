@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from turnkeep.actors.contracts.messages import Block, File, Image, Message, Text, ToolCall, Usage
-from turnkeep.adapters.history import conversation
+from turnkeep.adapters.history import conversation, native_field, usage_from
 
 Item = dict[str, Any]
 
@@ -13,7 +13,11 @@ _NATIVE = "openai_agents"
 
 
 def items_of(messages: Iterable[Message]) -> list[Any]:
-    return [item for message in conversation(messages) for item in _native(message) or _built(message)]
+    return [
+        item
+        for message in conversation(messages)
+        for item in native_field(message, _NATIVE) or _built(message)
+    ]
 
 
 def reply_message(items: list[Item], model: str, usage: Usage) -> Message:
@@ -46,17 +50,12 @@ def result_message(item: Item, tool: str, *, error: bool = False, usage: Usage |
 
 
 def usage_of(usage: Any) -> Usage:
-    """From a response's usage or a run's. Both count cached tokens among the input."""
+    """From a response's usage or a run's."""
     if usage is None:
         return Usage()
     read = getattr(usage.input_tokens_details, "cached_tokens", 0) or 0
     written = getattr(usage.input_tokens_details, "cache_write_tokens", 0) or 0
-    return Usage(max(usage.input_tokens - read - written, 0), usage.output_tokens, read, written)
-
-
-def _native(message: Message) -> list[Item] | None:
-    native = json.loads(message.native or "{}")
-    return native.get(_NATIVE) if isinstance(native, dict) else None
+    return usage_from(usage.input_tokens, usage.output_tokens, read, written)
 
 
 def _built(message: Message) -> list[Item]:

@@ -121,7 +121,7 @@ class _Engine(BaseDurabilityCapability[Any]):
 class Durability(_Engine):
     """Pydantic AI wants an id on each toolset, and leaves a toolset of one's own class out of its operations.
 
-    So the toolsets are bound for each run, and those are put inside dynamic ones, which it does cover.
+    So the toolsets are bound for each run, and each such one is wrapped in a dynamic toolset with an id.
     """
 
     def for_agent(self, agent: AbstractAgent[Any, Any]) -> AbstractCapability[Any]:
@@ -200,7 +200,7 @@ class _WithToolsets(WrapperAgent[Any, Any]):
 
 
 class _Backend(DurableOperationBackend[dict[str, Any]]):
-    """Not the ready-made one for journals, which hides a call's id and arguments."""
+    """Pydantic AI's `JournalCallableOperationBackend` would hide a call's id and arguments."""
 
     def bind(self, operation: DurableOperation[Any, Any, Any]) -> "_Operation":
         return _Operation(operation)
@@ -247,7 +247,7 @@ class _Operation:
         shown = to_jsonable_python(params.tool_args, fallback=repr, bytes_mode="base64")
 
         async def call(arguments: dict[str, Any]) -> dict[str, Any]:
-            # With a counter of its own, what an agent inside the tool has spent is known to a replay too.
+            # The call counts on a copy, so that the usage of an agent inside it is stored with the result.
             before, own = deepcopy(ctx.usage), replace(ctx, usage=deepcopy(ctx.usage))
             edited = params.tool_args if arguments is shown else _validated(params, arguments)
             result = await self._perform(replace(params, ctx=own, tool_args=edited))

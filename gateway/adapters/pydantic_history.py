@@ -34,7 +34,7 @@ from pydantic_ai.usage import RequestUsage, RunUsage
 from turnkeep.actors.contracts.json_values import to_json
 from turnkeep.actors.contracts.messages import Block, File, Image, Message, Text, Thinking, ToolCall, Usage
 from turnkeep.actors.effects.run import Run
-from turnkeep.adapters.history import conversation
+from turnkeep.adapters.history import conversation, usage_from
 
 
 class Recorder(AbstractCapability[Any]):
@@ -112,9 +112,9 @@ def prompt_of(messages: Sequence[Message]) -> str | list[UserContent] | None:
 
 
 def usage_of(usage: RequestUsage | RunUsage) -> Usage:
-    """Pydantic AI counts cached tokens as input too."""
-    read, written = usage.cache_read_tokens, usage.cache_write_tokens
-    return Usage(max(usage.input_tokens - read - written, 0), usage.output_tokens, read, written)
+    return usage_from(
+        usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens
+    )
 
 
 def _entry_of(response: ModelResponse) -> Message:
