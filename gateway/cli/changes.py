@@ -1,4 +1,4 @@
-"""`send`, `reset`, and the answers to approvals and jobs."""
+"""`send`, `reset`, and the answers to approvals, waits and jobs."""
 
 import json
 import os
@@ -57,7 +57,7 @@ async def send(config: Config, arguments: Namespace) -> int:
 
 
 async def reset(config: Config, arguments: Namespace) -> None:
-    key = await _existing_key(config, arguments)
+    key = (await lists.existing(config, arguments.key)).key
     async with open_backend(config, None, needs_model=False) as backend:
         if arguments.delete or arguments.purge:
             await backend.writer(key).delete(purge=arguments.purge)
@@ -96,7 +96,7 @@ async def waits(config: Config, arguments: Namespace) -> int:
         raise UsageError("Name the wait's session too, as in: turnkeep waits KEY --complete ID JSON")
 
     id, result = arguments.complete[0], _read_json(arguments.complete[1], "The result")
-    key = await _existing_key(config, arguments)
+    key = (await lists.existing(config, arguments.key)).key
     async with open_backend(config, key, needs_model=True) as backend:
         waiting_turn = await _running_turn(backend.session(key))
         await backend.writer(key).complete(id, result, error=arguments.error)
@@ -114,7 +114,7 @@ async def jobs(config: Config, arguments: Namespace) -> None:
     if arguments.key is None:
         raise UsageError("Name the job's session too, as in: turnkeep jobs KEY --kill ID")
 
-    key = await _existing_key(config, arguments)
+    key = (await lists.existing(config, arguments.key)).key
     if arguments.output is not None:
         await _print_output(config, key, arguments.output, arguments.json)
         return
@@ -152,8 +152,7 @@ async def _decide(config: Config, arguments: Namespace, typed: str, decision: De
     if arguments.edited is not None and not isinstance(edited, dict):
         raise UsageError("--arguments must be a JSON object.")
 
-    async with open_for_reading(config) as runtime:
-        matches = [each for each in await lists.pending(runtime, arguments.key) if each.id == typed]
+    matches = [each for each in await lists.pending(config, arguments.key) if each.id == typed]
     if not matches:
         raise Refused(f"No approval {typed!r} is pending. `turnkeep approvals` lists those that are.")
 
@@ -245,12 +244,6 @@ async def _wait_for_turn(
 
 async def _running_turn(session: Session) -> str | None:
     return next((turn.id for turn in (await session.status()).turns if turn.running), None)
-
-
-async def _existing_key(config: Config, arguments: Namespace) -> str:
-    """A mistyped key or store must not make a new one."""
-    async with open_for_reading(config) as runtime:
-        return (await lists.existing(runtime, arguments.key)).key
 
 
 async def _print_output(config: Config, key: str, job_id: str, as_json: bool) -> None:

@@ -2,8 +2,9 @@
 
 import time
 from argparse import Namespace
+from collections.abc import Sequence
 
-from attrs import asdict
+from attrs import AttrsInstance, asdict
 
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.api.directory import sessions_with
@@ -12,6 +13,7 @@ from turnkeep.actors.contracts.approvals import Approval
 from turnkeep.actors.contracts.limits import HISTORY_PAGE
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.text import duration, visible
+from turnkeep.actors.session.schedules import Schedule, next_time
 from turnkeep.actors.session.status import SessionStatus
 from turnkeep.assembly import open_for_reading
 from turnkeep.channels.terminal.escapes import one_line
@@ -47,12 +49,10 @@ async def sessions(config: Config, arguments: Namespace) -> None:
 
 
 async def turns(config: Config, arguments: Namespace) -> None:
-    async with open_for_reading(config) as runtime:
-        statuses = await chosen(runtime, arguments.key, Topic.TURNS)
-        found = [(each.key, turn) for each in statuses for turn in each.turns]
-
+    statuses = await _chosen(config, arguments.key, Topic.TURNS)
+    found = [(each.key, turn) for each in statuses for turn in each.turns]
     if arguments.json:
-        show_json([{"session_key": key, **asdict(turn)} for key, turn in found])
+        _show_records(found)
         return
 
     rows = [(key, turn.id, age(turn.at), turn.why, turn.text) for key, turn in found]
@@ -61,14 +61,13 @@ async def turns(config: Config, arguments: Namespace) -> None:
 
 
 async def jobs(config: Config, arguments: Namespace) -> None:
-    async with open_for_reading(config) as runtime:
-        statuses = await chosen(runtime, arguments.key, Topic.JOBS)
-        found = [(each.key, job) for each in statuses for job in each.jobs]
-        if arguments.key:
+    statuses = await _chosen(config, arguments.key, Topic.JOBS)
+    found = [(each.key, job) for each in statuses for job in each.jobs]
+    if arguments.key:
+        async with open_for_reading(config) as runtime:
             found = [(arguments.key, job) for job in await runtime.session(arguments.key).jobs()]
-
     if arguments.json:
-        show_json([{"session_key": key, **asdict(job)} for key, job in found])
+        _show_records(found)
         return
 
     rows = [
@@ -79,9 +78,7 @@ async def jobs(config: Config, arguments: Namespace) -> None:
 
 
 async def approvals(config: Config, arguments: Namespace) -> None:
-    async with open_for_reading(config) as runtime:
-        found = await pending(runtime, arguments.key)
-
+    found = await pending(config, arguments.key)
     if arguments.json:
         show_json([asdict(approval) for approval in found])
         return
@@ -94,12 +91,10 @@ async def approvals(config: Config, arguments: Namespace) -> None:
 
 
 async def waits(config: Config, arguments: Namespace) -> None:
-    async with open_for_reading(config) as runtime:
-        statuses = await chosen(runtime, arguments.key, Topic.WAITS)
-        found = [(each.key, wait) for each in statuses for wait in each.waits]
-
+    statuses = await _chosen(config, arguments.key, Topic.WAITS)
+    found = [(each.key, wait) for each in statuses for wait in each.waits]
     if arguments.json:
-        show_json([{"session_key": key, **asdict(wait)} for key, wait in found])
+        _show_records(found)
         return
 
     rows = [
@@ -109,9 +104,28 @@ async def waits(config: Config, arguments: Namespace) -> None:
     show_table(("SESSION", "ID", "NAME", "EXPIRES IN", "ARGUMENTS"), rows, empty="No call is waiting.")
 
 
-async def pending(runtime: Runtime, key: str | None) -> list[Approval]:
+async def schedules(config: Config, arguments: Namespace) -> None:
+    statuses = await _chosen(config, arguments.key, Topic.SCHEDULES)
+    found = [(status.key, each) for status in statuses for each in status.schedules]
+    if arguments.json:
+        _show_records(found)
+        return
+
+    rows = [(key, each.id, next_time(each), _repeat(each), one_line(each.message, 80)) for key, each in found]
+    show_table(("SESSION", "ID", "NEXT", "REPEATS", "MESSAGE"), rows, empty="No schedules.")
+
+
+def _repeat(schedule: Schedule) -> str:
+    return f"every {duration(schedule.every)}" if schedule.every else schedule.cron or "no"
+
+
+def _show_records(found: Sequence[tuple[str, AttrsInstance]]) -> None:
+    show_json([{"session_key": key, **asdict(record)} for key, record in found])
+
+
+async def pending(config: Config, key: str | None) -> list[Approval]:
     """Each once, though a subagent's approval is listed in its parent too."""
-    statuses = await chosen(runtime, key, Topic.APPROVALS)
+    statuses = await _chosen(config, key, Topic.APPROVALS)
     return list({each.id: each for status in statuses for each in status.approvals}.values())
 
 
@@ -123,17 +137,21 @@ async def _statuses(runtime: Runtime, *, prefix: str) -> list[SessionStatus]:
     return found
 
 
-async def existing(runtime: Runtime, key: str) -> SessionStatus:
-    status = await runtime.session(key).status()
+async def existing(config: Config, key: str) -> SessionStatus:
+    """It only reads, so a mistyped key or store does not make a new one."""
+    async with open_for_reading(config) as runtime:
+        status = await runtime.session(key).status()
     if not status.updated:
         raise Refused(f"There is no session {key!r}. `turnkeep sessions` lists them.", "not_found")
     return status
 
 
-async def chosen(runtime: Runtime, key: str | None, topic: Topic) -> list[SessionStatus]:
-    if key is None:
+async def _chosen(config: Config, key: str | None, topic: Topic) -> list[SessionStatus]:
+    """The session that is named, or all that have the topic."""
+    if key is not None:
+        return [await existing(config, key)]
+    async with open_for_reading(config) as runtime:
         return [status async for status in sessions_with(core_of(runtime).journal, topic)]
-    return [await existing(runtime, key)]
 
 
 def _warn_if_stopped(config: Config, has_open_turns: bool) -> None:
