@@ -7,12 +7,11 @@ from contextlib import suppress
 import trio
 
 from turnkeep.actors.contracts.refusal import Refused
-from turnkeep.actors.kernel.logs import describe, log_fault
 from turnkeep.actors.kernel.nurseries import background, first_cause
 from turnkeep.channels.control.pipe import LINGER_SECONDS
-from turnkeep.channels.control.protocol import frames
 from turnkeep.channels.control.protocol.methods import ApprovalsResolve
 from turnkeep.channels.control.server import access
+from turnkeep.channels.control.server.dispatch import failure_for
 from turnkeep.channels.control.server.peer import Peer, Shared
 from turnkeep.channels.control.settings import Token
 from turnkeep.channels.http import ai_sdk, completions, responses, rpc
@@ -20,7 +19,6 @@ from turnkeep.channels.http.calls import Call, Caller, token_for
 from turnkeep.channels.http.exchange import Exchange, Gone, Receive, Request, Send
 from turnkeep.channels.http.problems import Problem
 from turnkeep.channels.http.quotas import Quotas
-from turnkeep.storage.contract import StoreUnavailable
 
 Route = Callable[..., Awaitable[None]]
 
@@ -75,23 +73,17 @@ class Routes:
             )
 
     async def _fail_when_stopping(self) -> None:
-        """After a moment, in which the replies of the last runs go out."""
+        """Ends the request once the gateway stops and the last runs' replies have had a moment to go out."""
         await self._shared.stopping.wait()
         await trio.sleep(LINGER_SECONDS)
         raise Refused("The gateway is stopping. An open turn goes on at its next start.", "unavailable")
 
     def _problem_of(self, error: BaseException) -> Problem:
         secrets = self._shared.core.secrets
-        match error:
-            case Problem():
-                return Problem(error.code, secrets.scrub(str(error)), param=error.param)
-            case Refused():
-                return Problem(frames.CODES[error.code], secrets.scrub(str(error)))
-            case StoreUnavailable():
-                return Problem("UNAVAILABLE", secrets.scrub(f"The store is unavailable: {error}"))
-
-        log_fault("An HTTP request failed", "", error, secrets)
-        return Problem(frames.INTERNAL, f"The gateway failed on this request: {describe(error, secrets)}")
+        if isinstance(error, Problem):
+            return Problem(error.code, secrets.scrub(str(error)), param=error.param)
+        failure = failure_for(error, "An HTTP request", "", secrets)
+        return Problem(failure.code, failure.message)
 
 
 def _find_route(exchange: Exchange) -> tuple[Route, tuple[str, ...]]:
@@ -111,7 +103,7 @@ async def _report(exchange: Exchange, problem: Problem) -> None:
     if exchange.started:
         return None
 
-    # Without a key, the retry of a message that was turned away could be taken for an earlier message's.
+    # Without a key, the retry of a refused message could join an earlier turn that has the same body.
     request = exchange.request
     is_safe = problem.status == 503 or request.method == "GET" or "idempotency-key" in request.headers
     exchange.headers["x-should-retry"] = "true" if problem.retryable and is_safe else "false"

@@ -86,14 +86,10 @@ async def _send_whole(call: Call, progress: Progress, heading: Json) -> None:
 
     ended = await progress.follow(call, take)
     assert ended
-    if ended.notice:
-        await retries.note_answer(call, progress.session, progress.turn_id)
-        raise problems.of_notice(ended.notice)
-
     message = {"role": "assistant", "content": "\n\n".join(texts), "refusal": None}
     choice = {"index": 0, "message": message, "finish_reason": "stop", "logprobs": None}
-    await call.exchange.send_json(heading | {"choices": [choice], "usage": _usage(ended.usage)})
-    await retries.note_answer(call, progress.session, progress.turn_id)
+    completion = heading | {"choices": [choice], "usage": _usage(ended.usage)}
+    await retries.send_answer(call, progress, completion, ended.notice)
 
 
 async def _stream(call: Call, progress: Progress, heading: Json, with_usage: bool) -> None:
@@ -109,7 +105,7 @@ async def _stream(call: Call, progress: Progress, heading: Json, with_usage: boo
 
     await exchange.open_stream(lambda problem: sse({"error": problem.to_json()}))
     await exchange.write(chunk({"role": "assistant", "content": ""}))
-    await retries.note_answer(call, progress.session, progress.turn_id)
+    await retries.note_answer(call, progress)
 
     ended = await progress.follow(call, take)
     assert ended
@@ -125,7 +121,7 @@ class _GrowingText:
     def __init__(self, id: str) -> None:
         self._withdrawn = Problem("WITHDRAWN", WITHDRAWN.format(id=id))
         self._sent: list[str] = []
-        """Of the present message."""
+        """What has been sent of the message that is being written."""
         self._again: str | None = None
         """A new attempt's text, until it has caught up with what was sent."""
         self._gap = ""

@@ -65,7 +65,7 @@ class Exchange:
     def __init__(self, request: Request, receive: Receive, send: Send, limits: ControlLimits) -> None:
         self.request = request
         self.headers = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
-        """Of the response."""
+        """The response's headers."""
         self.started = False
         self.error_event: Callable[[Problem], str] | None = None
         """Set while a stream is open: how its protocol reports a failure."""

@@ -17,7 +17,7 @@ MOST_ENTRIES = 20_000
 async def last_entry(
     session: Session, wanted: Callable[[Entry], bool], through: int | None = None
 ) -> Entry | None:
-    """Whatever is large in it is a stub."""
+    """The latest entry that is `wanted`. Its attachments and long texts are left as stubs."""
     core = core_of(session)
     state = await core.state(session.key)
     through = through or state.seq
@@ -47,7 +47,7 @@ async def latest_turn(session: Session) -> str:
 
 
 async def has_turn(session: Session, turn_id: str) -> bool:
-    """The state first: a turn leaves it in the commit that writes its mark."""
+    """The state is read before the mark, so that a turn which settles in between is not missed."""
     core = core_of(session)
     return (await core.state(session.key)).is_open(turn_id) or await is_settled(session, turn_id)
 

@@ -1,4 +1,7 @@
-"""Pairs a turn's tool calls with their approvals and results, as the log tells them."""
+"""Pairs a turn's tool calls with their approvals and results, as the log tells them.
+
+The log has an approval's arguments and decision only in words, which `actors/session/approvals.py` writes.
+"""
 
 from collections.abc import Iterator
 
@@ -47,7 +50,7 @@ class OpenCalls:
             yield self._open[id]
 
     def ask(self, question: Message) -> Iterator[Called]:
-        """A question names its tool but not its call. A loop's step has no call, and is given one."""
+        """Find the call that an approval is for, by tool and arguments. A loop's step gets a new call."""
         # Under `ask-later` the call has just returned, with the id of the job that waits in its place.
         if question.call_id in self._last_result:
             return
@@ -80,7 +83,7 @@ class OpenCalls:
                 self._denied.add(call)
 
     def close(self, result: Message) -> Iterator[Returned]:
-        """Providers' ids may repeat. A denied call then ends first, and one that waits for approval last."""
+        """Of several calls with the result's id, a denied one is taken first, and one that waits last."""
         self._last_result = result.text
         wanted = ("" if result.label == "step" else result.call_id, result.tool)
         matches = [each for each in self._open.values() if (each.call.id, each.call.name) == wanted]

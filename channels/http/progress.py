@@ -35,7 +35,7 @@ class Retracted:
 
 @frozen
 class Restarted:
-    """The same, as the log records it: the model's call is made again."""
+    """Like `Retracted`, but the log records it, so a replay has it too."""
 
 
 @frozen
@@ -72,7 +72,7 @@ class Progress:
     turn_id: str
     opening: Entry
     after_approval: str
-    """If set, all is left out up to the pause that asked for this."""
+    """The id of an approval. If it is set, the events start after the pause that asked for it."""
 
     async def so_far(self) -> list[Event]:
         """What is stored now."""

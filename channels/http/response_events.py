@@ -32,7 +32,7 @@ WITHDRAWN = "\n\n[The text above was interrupted, and is withdrawn.]\n\n"
 
 class ResponseEvents:
     def __init__(self, id: ResponseId, created_at: float, *, pauses: bool, cursor: int = -1) -> None:
-        """With `pauses`, the response ends where the turn waits for approvals. `cursor` has been seen."""
+        """With `pauses`, the response ends at a wait for approvals. Events up to `cursor` are left out."""
         self.response = _empty_response(id, created_at)
         self.ending: Paused | Ended | None = None
         self._pauses = pauses
@@ -43,7 +43,7 @@ class ResponseEvents:
         self._calls: dict[str, int] = {}
         """Where the calls that are open are among the items."""
         self._text: list[str] | None = None
-        """Of the message that is open."""
+        """The pieces of the message that is being written, if there is one."""
         self._text_index = 0
         self._is_void = False
         self._retractions = 0
@@ -126,13 +126,16 @@ class ResponseEvents:
         self._emit_of_text("output_text.delta", len(text), delta=text[seen:], logprobs=[])
 
     def _retract(self) -> None:
-        """Within a stage. A replay does not know of this, so its numbers must not reach those that follow."""
+        """Withdraw text without ending the stage.
+
+        The log does not record this. So the numbers jump to the stage's second half, which no replay reaches.
+        """
         self._number = max(self._number, self._number // STAGE * STAGE + STAGE // 2)
         self._close_text(None)
         self._retractions += 1
 
     def _close_text(self, text: str | None) -> None:
-        """Without a text, what was sent is withdrawn, in words too for a client that only joins deltas."""
+        """None withdraws what was sent. A last delta says so, for a client that only joins deltas."""
         status = "completed"
         if self._text is not None and text is None:
             self._emit_of_text("output_text.delta", delta=WITHDRAWN, logprobs=[])
@@ -147,7 +150,7 @@ class ResponseEvents:
         """`text` is the stored message's, if the stage has come to one."""
         next_stage = (self._number // STAGE + 1) * STAGE
         if self._number < self._cursor < next_stage:
-            # The client has text that this replay has not.
+            # The client has seen streamed text that was never stored. Withdraw it, and send the stored text.
             self._open_text()
             if self._cursor % STAGE >= STAGE // 2:
                 self._retract()
@@ -238,6 +241,9 @@ def _empty_response(id: ResponseId, created_at: float) -> Json:
         "error": None,
         "incomplete_details": None,
         "usage": None,
+        "instructions": None,
+        "temperature": None,
+        "top_p": None,
         "store": True,
         "tools": [],
         "tool_choice": "auto",

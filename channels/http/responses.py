@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl
 
 from turnkeep.actors.api.session import Session
 from turnkeep.channels.control.protocol import methods
-from turnkeep.channels.http import problems, retries
+from turnkeep.channels.http import retries
 from turnkeep.channels.http.calls import Call
 from turnkeep.channels.http.intake import Verdict, add_earlier, decide, new_session, submit
 from turnkeep.channels.http.lookups import opening_of
@@ -46,11 +46,10 @@ async def create(call: Call) -> None:
     progress, events = await _find(call, id)
     if streams:
         await call.exchange.open_stream(events.error_event)
-        await retries.note_answer(call, progress.session, progress.turn_id)
+        await retries.note_answer(call, progress)
         await _stream(call, progress, events)
     elif in_background:
-        await call.exchange.send_json(events.snapshot())
-        await retries.note_answer(call, progress.session, progress.turn_id)
+        await retries.send_answer(call, progress, events.snapshot(), None)
     else:
         await _send_whole(call, progress, events)
 
@@ -160,12 +159,8 @@ async def _send_whole(call: Call, progress: Progress, events: ResponseEvents) ->
         return events.ending is not None
 
     await progress.follow(call, take)
-    if isinstance(events.ending, Ended) and events.ending.notice:
-        await retries.note_answer(call, progress.session, progress.turn_id)
-        raise problems.of_notice(events.ending.notice)
-
-    await call.exchange.send_json(events.snapshot())
-    await retries.note_answer(call, progress.session, progress.turn_id)
+    notice = events.ending.notice if isinstance(events.ending, Ended) else None
+    await retries.send_answer(call, progress, events.snapshot(), notice)
 
 
 async def _stream(call: Call, progress: Progress, events: ResponseEvents) -> None:

@@ -12,11 +12,14 @@ import trio
 
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.api.session import Session
-from turnkeep.actors.contracts.messages import Entry
+from turnkeep.actors.contracts.messages import Entry, Message
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.session.draft import derive_id
+from turnkeep.channels.control.protocol.wire import Json
+from turnkeep.channels.http import problems
 from turnkeep.channels.http.calls import Call
 from turnkeep.channels.http.lookups import last_entry, turn_opened_by
+from turnkeep.channels.http.progress import Progress
 
 ATTEMPT_HEADER = "x-stainless-retry-count"
 RETRIED_WITHIN_SECONDS = 3_600.0
@@ -33,13 +36,13 @@ LAST_MICROSECOND = 2**56
 
 
 def digest_of(call: Call) -> str:
-    """Of all that is the same in each attempt."""
+    """A digest of what all attempts of one request share: the caller, the route, and the key or body."""
     caller = (call.peer.token.name, call.peer.token.prefix)
     return derive_id(caller, call.exchange.request.path, call.idempotency_key or call.body)
 
 
 def new_id(call: Call, digest: str) -> str:
-    """Of the ids with one digest, the newest sorts first."""
+    """The digest, then a countdown, so that a listing by that prefix gives the newest id first."""
     countdown = LAST_MICROSECOND - int(call.peer.core.now() * 1e6)
     return f"{digest}{countdown:014x}{os.urandom(6).hex()}"
 
@@ -74,10 +77,19 @@ async def answered_at(session: Session, turn_id: str) -> float | None:
     return None if time is None else float(time)
 
 
-async def note_answer(call: Call, session: Session, turn_id: str) -> None:
+async def send_answer(call: Call, progress: Progress, answer: Json, notice: Message | None) -> None:
+    """Send a whole answer, or raise the turn's notice in its place. Either gets a receipt."""
+    if notice is None:
+        await call.exchange.send_json(answer)
+    await note_answer(call, progress)
+    if notice:
+        raise problems.of_notice(notice)
+
+
+async def note_answer(call: Call, progress: Progress) -> None:
     """Keep a receipt, if this is a client that may retry without a key."""
     if call.header(ATTEMPT_HEADER) and not call.idempotency_key:
-        await keep_receipt(session, turn_id)
+        await keep_receipt(progress.session, progress.turn_id)
 
 
 async def keep_receipt(session: Session, turn_id: str) -> None:

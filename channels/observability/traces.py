@@ -29,7 +29,7 @@ from turnkeep.channels.observability.metrics import happened_now
 
 FLUSH_SECONDS = 3.0
 
-PROVIDER_NAMES = {"azure": "azure.ai.openai", "gemini": "gcp.gemini"}
+PROVIDER_NAMES = {"azure": "azure.ai.openai", "gemini": "gcp.gemini", "mistral": "mistral_ai"}
 """The conventions' name for a provider, where it is not the prefix of the model's name."""
 
 

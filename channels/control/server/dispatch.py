@@ -6,6 +6,7 @@ from typing import Any, Literal
 import trio
 
 from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.kernel.logs import describe, log_fault
 from turnkeep.channels.control.protocol import frames, methods, results
 from turnkeep.channels.control.protocol.frames import Failure, RequestId
@@ -192,14 +193,20 @@ class Dispatcher:
 
 async def carry_out(peer: Peer, request: Method[Any]) -> object:
     """The result, or a `Failure`."""
-    secrets = peer.core.secrets
     try:
         return await HANDLERS[type(request)][0](peer, request)
-    except Refused as refusal:
-        return Failure.of(Refused(secrets.scrub(str(refusal)), refusal.code))
-    except StoreUnavailable as error:
-        return Failure.of(Refused(secrets.scrub(f"The store is unavailable: {error}"), "unavailable"))
     except Exception as error:
-        log_fault(f"{request.method} failed", getattr(request, "key", ""), error, secrets)
-        problem = f"The gateway failed on this request: {describe(error, secrets)}"
-        return Failure(frames.INTERNAL, problem, retryable=False)
+        return failure_for(error, request.method, getattr(request, "key", ""), peer.core.secrets)
+
+
+def failure_for(error: BaseException, request: str, key: str, secrets: Secrets) -> Failure:
+    """What a client is told. An error that is neither a refusal nor the store's is logged as a fault."""
+    match error:
+        case Refused():
+            return Failure.of(Refused(secrets.scrub(str(error)), error.code))
+        case StoreUnavailable():
+            return Failure.of(Refused(secrets.scrub(f"The store is unavailable: {error}"), "unavailable"))
+
+    log_fault(f"{request} failed", key, error, secrets)
+    problem = f"The gateway failed on this request: {describe(error, secrets)}"
+    return Failure(frames.INTERNAL, problem, retryable=False)

@@ -1,4 +1,4 @@
-"""`approvals.*`, `jobs.*`, `schedules.*` and `replies.*`."""
+"""`approvals.*`, `waits.*`, `jobs.*`, `schedules.*` and `replies.*`."""
 
 import re
 
