@@ -18,6 +18,7 @@ from pydantic_ai import (
     TextPart,
     ThinkingPart,
     Tool,
+    ToolReturn,
 )
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.openai import OpenAIChatModel
@@ -195,6 +196,23 @@ async def test_an_image_reaches_the_model_in_each_turn_and_a_long_result_is_cut_
 
     has_image, length = (await chat.ask("Again")).text.split()
     assert has_image == "True" and int(length) < 200_000
+
+
+async def test_what_comes_beside_an_early_result_follows_all_results_in_the_next_turn(harness):
+    async def look() -> ToolReturn:
+        return ToolReturn("Seen.", content="A caption.")
+
+    async def nap() -> str:
+        return await asyncio.sleep(10, "Slept.")
+
+    async def script(seen):
+        async for piece in (calls(Call("look"), Call("nap")) if len(seen) == 1 else recite)(seen):
+            yield piece
+
+    chat = chat_with(harness, Agent(Scripted(script), tools=[look, nap]))
+    first = (await chat.ask("Go")).text
+    assert "A caption." in first.partition("Slept.")[2]
+    assert (await chat.ask("Again")).text == f"{first} | {first} | Again"
 
 
 async def test_a_real_model_calls_a_tool_and_reads_its_history(llama):  # noqa: F811
