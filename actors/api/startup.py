@@ -27,6 +27,7 @@ from turnkeep.actors.kernel.logs import detail, log
 from turnkeep.actors.kernel.nurseries import background
 from turnkeep.actors.kernel.supervisor import Supervisor
 from turnkeep.actors.kernel.topology import Timing
+from turnkeep.actors.models.idle_connections import idle_connections
 from turnkeep.actors.session import codec
 from turnkeep.actors.session.state import State
 from turnkeep.actors.session.step import is_urgent
@@ -123,6 +124,7 @@ async def start_core(
                 await supervisor.drain(drain)
             finally:
                 services.feed.close()
+                idle_connections().close()
 
 
 def read_only_core(store: Store, *, commands: Commands) -> Core:

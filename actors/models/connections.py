@@ -4,7 +4,6 @@ A call has its connection to itself, and gives it back only once the response ha
 so a cancelled handshake or a cut stream leaves nothing behind for a later call to trip over.
 """
 
-import math
 import os
 import ssl
 import urllib.request
@@ -20,13 +19,10 @@ import trio
 
 from turnkeep.actors.contracts.model import ModelError
 from turnkeep.actors.models.failures import Disconnected
+from turnkeep.actors.models.idle_connections import idle_connections
 from turnkeep.actors.models.sockets import BeforeRead, Network
-from turnkeep.storage.descriptors import descriptor_share
 
 CONNECT_TIMEOUT = 15.0
-
-# Less than the minute after which load balancers drop a silent connection, some without a word.
-KEPT_SECONDS = 30.0
 
 # How long the end of a response may follow its last event.
 END_SECONDS = 0.1
@@ -83,6 +79,11 @@ class Connection:
     def is_reusable(self) -> bool:
         return any(connection.is_available() for connection in self._pool.connections)
 
+    def close(self) -> None:
+        """At once, wherever a handshake or a response was left."""
+        if self.network.socket:
+            self.network.socket.stream.socket.close()
+
 
 class _Body(httpx2.AsyncByteStream):
     def __init__(self, response: httpcore2.Response) -> None:
@@ -93,50 +94,6 @@ class _Body(httpx2.AsyncByteStream):
 
     async def aclose(self) -> None:
         await self._response.aclose()
-
-
-class Kept:
-    """The idle connections of one event loop. They belong to no model, since a chooser may make many."""
-
-    def __init__(self) -> None:
-        self._idle: dict[Connection, float] = {}
-        """When each expires, oldest first."""
-        self._is_tended = False
-
-    def take(self, route: Route) -> Connection:
-        for connection in reversed(self._idle):
-            if connection.route == route:
-                del self._idle[connection]
-                return connection
-        return Connection(route)
-
-    def give_back(self, connection: Connection) -> None:
-        if not connection.is_reusable or len(self._idle) >= descriptor_share():
-            connection.network.close()
-            return
-
-        self._idle[connection] = trio.current_time() + KEPT_SECONDS
-        if not self._is_tended:
-            self._is_tended = True
-            trio.lowlevel.spawn_system_task(self._tend)
-
-    async def _tend(self) -> None:
-        """Lives while any connection is idle, and at most as long as the event loop."""
-        try:
-            while self._idle:
-                await trio.sleep_until(next(iter(self._idle.values())))
-                self._close_expired(trio.current_time())
-        finally:
-            self._is_tended = False
-            self._close_expired(math.inf)
-
-    def _close_expired(self, now: float) -> None:
-        for connection in [connection for connection, expires in self._idle.items() if expires <= now]:
-            del self._idle[connection]
-            connection.network.close()
-
-
-_KEPT = trio.lowlevel.RunVar[Kept | None]("kept connections", None)
 
 
 class Response(NamedTuple):
@@ -165,8 +122,7 @@ class Server:
     ) -> AsyncIterator[Response]:
         """Cancellation closes the connection, and so does leaving the block long before the response ends."""
         request = next(self._auth.auth_flow(httpx2.Request("POST", url, headers=headers, content=body)))
-        _KEPT.set(kept := _KEPT.get() or Kept())
-        connection = kept.take(self._route)
+        connection: Connection = idle_connections().take(self._route) or Connection(self._route)
         try:
             response = await connection.send(request, self._idle_timeout)
             connection.network.before_read = before_read
@@ -178,11 +134,15 @@ class Server:
                     async for _ in chunks:
                         pass
         except BaseException as error:
-            connection.network.close()
+            connection.close()
             if isinstance(error, FAILURES):
                 raise self._explained(error) from None
             raise
-        kept.give_back(connection)
+
+        if connection.is_reusable:
+            idle_connections().keep(connection)
+        else:
+            connection.close()
 
     def _explained(self, error: BaseException) -> Disconnected:
         server = f"The model's server at {self._route.address}"

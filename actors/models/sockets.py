@@ -36,11 +36,6 @@ class Network(httpcore2.AsyncNetworkBackend):
             raise httpcore2.ConnectError from error
         return _Stream(self.socket)
 
-    def close(self) -> None:
-        """At once, wherever a handshake or a response was left."""
-        if self.socket:
-            self.socket.stream.socket.close()
-
 
 class _Socket(trio.abc.Stream):
     def __init__(self, stream: trio.SocketStream, network: Network) -> None:

@@ -10,7 +10,7 @@ import trio
 import turnkeep
 from tests.support.control import Parrot, http, open_parrot, serving
 from tests.support.providers import FakeProvider
-from turnkeep.actors.models import connections
+from turnkeep.actors.models import idle_connections
 
 CAUSE = "Too many open files"
 STANDARD_STREAMS = 3
@@ -33,7 +33,7 @@ async def ask(runtime, text):
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
 @pytest.mark.parametrize("earlier_calls", [0, 1])
 async def test_a_model_call(earlier_calls, host, monkeypatch):
-    monkeypatch.setattr(connections, "KEPT_SECONDS", 0)
+    monkeypatch.setattr(idle_connections, "KEPT_SECONDS", 0)
     with FakeProvider() as fake:
         options = {"model": fake.name, "base_url": fake.base_url.replace("127.0.0.1", host)}
         settings = turnkeep.Settings(model_retries=0)

@@ -10,6 +10,7 @@ import pytest
 from turnkeep.actors.contracts import limits
 from turnkeep.actors.kernel.supervisor import TIMERS_SHARE
 from turnkeep.actors.models import attachments, connections, endpoint, headers, history, items, partial_reply
+from turnkeep.actors.models.idle_connections import KEPT_SECONDS
 from turnkeep.actors.session.blobs import KEPT_HEAD
 from turnkeep.channels.control.settings import ControlLimits
 from turnkeep.storage.descriptors import MOST_SHARED
@@ -89,7 +90,7 @@ def test_the_control_channels_limits_have_their_defaults():
     ("page", "what", "values"),
     [
         ("storage.md", "Searchable text of one message", [KEPT_HEAD]),
-        ("models.md", "Idle connections", [connections.KEPT_SECONDS, MOST_SHARED]),
+        ("models.md", "Idle connections", [KEPT_SECONDS, MOST_SHARED]),
         ("models.md", "Connecting", [connections.CONNECT_TIMEOUT]),
         ("models.md", "`headers`", [headers.MAX_HEADERS, headers.MAX_HEADER_CHARACTERS]),
         ("models.md", "A reply", [partial_reply.MAX_REPLY_CHARACTERS, partial_reply.MAX_REPLY_BLOCKS]),

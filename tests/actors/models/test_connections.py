@@ -3,6 +3,7 @@
 import gzip
 import socket
 import ssl
+from contextlib import suppress
 
 import pytest
 import trio
@@ -11,9 +12,9 @@ import trustme
 from tests.support.histories import ask
 from tests.support.providers import Fail, FakeProvider, Hold, Raw, Say
 from tests.support.providers.server import DROP
-from turnkeep import ModelError, choose_model
+from turnkeep import ModelError, choose_model, open_runtime
 from turnkeep.actors.contracts.model import ANSWER_BEGUN
-from turnkeep.actors.models import connections, pace
+from turnkeep.actors.models import connections, idle_connections, pace
 
 
 @pytest.fixture
@@ -108,7 +109,7 @@ async def test_a_response_that_stays_open_after_its_last_event_is_not_waited_for
 
 @pytest.mark.parametrize(("name", "value"), [("KEPT_SECONDS", 0), ("descriptor_share", lambda: 0)])
 async def test_idle_connections_are_bounded_in_age_and_number(fake, monkeypatch, name, value):
-    monkeypatch.setattr(connections, name, value)
+    monkeypatch.setattr(idle_connections, name, value)
     for _ in range(2):
         await ask(fake.model())
         await trio.testing.wait_all_tasks_blocked()
@@ -116,14 +117,31 @@ async def test_idle_connections_are_bounded_in_age_and_number(fake, monkeypatch,
     assert len(fake.connections) == 2
 
 
-def test_idle_connections_end_with_the_event_loop(fake):
+def is_closed(accepted):
+    """The fake closes its end once the client has."""
+    with suppress(OSError):
+        return accepted.recv(1, socket.MSG_PEEK) == b""
+    return True
+
+
+def test_idle_connections_end_with_the_event_loop(fake, monkeypatch):
+    monkeypatch.setattr(idle_connections, "KEPT_SECONDS", 1e6)
+
     async def call():
         await ask(fake.model())
-        return connections._KEPT.get()._idle.copy()
+        return idle_connections.idle_connections()
 
-    [connection] = trio.run(call)
+    _kept_from_the_collector = trio.run(call)
 
-    assert connection.network.socket.stream.socket.fileno() == -1
+    assert is_closed(fake.connections[0])
+
+
+async def test_idle_connections_end_with_the_runtime(fake, monkeypatch):
+    monkeypatch.setattr(idle_connections, "KEPT_SECONDS", 1e6)
+    async with open_runtime(store=":memory:", model=fake.model()) as runtime:
+        await (await runtime.session("k").send("Hello")).wait()
+
+    assert is_closed(fake.connections[0])
 
 
 async def test_a_compressed_response_is_read(fake, monkeypatch):

@@ -1,0 +1,74 @@
+"""The connections that wait for a next call. They belong to the event loop, since models come and go."""
+
+import math
+from collections.abc import Hashable
+from typing import Any, Generic, Protocol, TypeVar
+
+import trio
+
+from turnkeep.storage.descriptors import descriptor_share
+
+# Less than the minute after which load balancers drop a silent connection, some without a word.
+KEPT_SECONDS = 30.0
+
+
+class _Closable(Protocol):
+    @property
+    def route(self) -> Hashable: ...
+
+    def close(self) -> None: ...
+
+
+Connection = TypeVar("Connection", bound=_Closable)
+
+
+class IdleConnections(Generic[Connection]):
+    def __init__(self) -> None:
+        self._expiries: dict[Connection, float] = {}
+        """Oldest first."""
+        self._tending: trio.CancelScope | None = None
+
+    def take(self, route: Hashable) -> Connection | None:
+        found = next((each for each in reversed(self._expiries) if each.route == route), None)
+        if found:
+            del self._expiries[found]
+        return found
+
+    def keep(self, connection: Connection) -> None:
+        if len(self._expiries) >= descriptor_share():
+            connection.close()
+            return
+
+        self._expiries[connection] = trio.current_time() + KEPT_SECONDS
+        if self._tending is None:
+            self._tending = trio.CancelScope()
+            trio.lowlevel.spawn_system_task(self._tend, self._tending)
+
+    def close(self) -> None:
+        self._close_expired(math.inf)
+        if self._tending:
+            self._tending.cancel()
+
+    async def _tend(self, scope: trio.CancelScope) -> None:
+        """Lives while any connection is idle, and at most as long as the event loop."""
+        try:
+            with scope:
+                while self._expiries:
+                    await trio.sleep_until(next(iter(self._expiries.values())))
+                    self._close_expired(trio.current_time())
+        finally:
+            self._tending = None
+            self.close()
+
+    def _close_expired(self, now: float) -> None:
+        for connection in [each for each, expiry in self._expiries.items() if expiry <= now]:
+            del self._expiries[connection]
+            connection.close()
+
+
+_IDLE = trio.lowlevel.RunVar[IdleConnections[Any] | None]("idle connections", None)
+
+
+def idle_connections() -> IdleConnections[Any]:
+    _IDLE.set(idle := _IDLE.get() or IdleConnections())
+    return idle
