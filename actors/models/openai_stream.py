@@ -33,11 +33,14 @@ class ChunkReader:
 
     def _read_choice(self, choice: Event) -> None:
         delta = take(choice, "delta" if "delta" in choice else "message", dict)
-        self._read_reasoning(delta)
-        self._read_content(delta)
-
-        for position, fragment in enumerate(take_all(delta, "tool_calls")):
-            self._read_call(fragment, position)
+        if len(delta) == 1 and isinstance(text := delta.get("content"), str):
+            # Nearly every chunk is only this.
+            self._write("text", text)
+        else:
+            self._read_reasoning(delta)
+            self._read_content(delta)
+            for position, fragment in enumerate(take_all(delta, "tool_calls")):
+                self._read_call(fragment, position)
 
         match take(choice, "finish_reason", str):
             case "" if "delta" in choice or "message" not in choice:

@@ -4,6 +4,7 @@ Waking for a token, and passing it on, costs several times as much as reading it
 at once, each is read at intervals, and the text that came meanwhile goes on as one piece.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,6 +14,9 @@ from turnkeep.actors.models.partial_reply import PartialReply
 
 FEW_STREAMS = 8
 TICK_SECONDS = 0.08
+
+# Past so many streams a tick's work would fill the tick, and new messages would wait behind it.
+STREAMS_IN_A_TICK = 120
 
 # After a read this large, more is probably waiting.
 BACKLOG_BYTES = 16 * 1024
@@ -52,6 +56,7 @@ def _next_tick() -> trio.lowlevel.ParkingLot:
 
 
 async def _tick(waiting: trio.lowlevel.ParkingLot) -> None:
-    await trio.sleep_until((trio.current_time() // TICK_SECONDS + 1) * TICK_SECONDS)
+    ticks = math.ceil(len(_streaming) / STREAMS_IN_A_TICK)
+    await trio.sleep_until((trio.current_time() // TICK_SECONDS + ticks) * TICK_SECONDS)
     _TICK.set(None)
     waiting.unpark_all()

@@ -91,8 +91,9 @@ def take(event: Event, name: str, kind: type[Value]) -> Value:
 
 def take_all(event: Event, name: str) -> list[Event]:
     values = take(event, name, list)
-    if not all(isinstance(value, dict) for value in values):
-        raise malformed(f"its {name!r} has the wrong type")
+    for value in values:
+        if not isinstance(value, dict):
+            raise malformed(f"its {name!r} has the wrong type")
     return values
 
 
