@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from weakref import WeakValueDictionary
 
 import trio
 
@@ -17,12 +18,13 @@ class Locks:
         self._store = store
         self._topology = topology
         self._poll = poll
-        self._named: dict[str, trio.Lock] = {}
+        self._named: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
 
     @asynccontextmanager
     async def exclusive(self, key: str) -> AsyncIterator[None]:
         """Wait for a named lease. The block is cancelled, and ends quietly, if the lease is lost."""
-        async with self._named.setdefault(key, trio.Lock()), self._leased(key):
+        lock = self._named.setdefault(key, trio.Lock())
+        async with lock, self._leased(key):
             yield
 
     @asynccontextmanager

@@ -18,7 +18,7 @@ from turnkeep.actors.session.tool_calls import Call, Waiting
 from turnkeep.actors.session.waits import WaitsState, describe_call
 
 
-@define(slots=False, kw_only=True)
+@define(slots=False, kw_only=True, init=False, eq=False, repr=False)
 class ApprovalsState(WaitsState):
     allowed_tools: tuple[str, ...] = ()
     """Those that were answered with `allow-always`, as `_allowance` names them."""

@@ -40,7 +40,7 @@ class Trial:
     view_from: int = 0
 
 
-@define(slots=False, kw_only=True)
+@define(slots=False, kw_only=True, init=False, eq=False, repr=False)
 class CompactionState(TurnsState):
     summary: Summary | None = None
     trial: Trial | None = None

@@ -22,9 +22,9 @@ from turnkeep.actors.session.blobs import AnyEntry
 dumps: Callable[[object], str] = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
-@define(slots=False, kw_only=True)
+@define(slots=False, kw_only=True, init=False, eq=False, repr=False)
 class LogState:
-    """What every subject's part of the state starts from."""
+    """What every subject's part of the state starts from. Only the whole has a constructor."""
 
     seq: int = 0
     """The number of the latest entry."""

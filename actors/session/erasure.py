@@ -38,7 +38,7 @@ class Purging:
     at_stop: ClassVar[AtStop] = "repeat"
 
 
-@define(slots=False, kw_only=True)
+@define(slots=False, kw_only=True, init=False, eq=False, repr=False)
 class ErasureState(UsageState):
     oldest_ended: float = 0.0
     """When the oldest closed generation that is still kept ended."""

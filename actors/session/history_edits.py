@@ -18,7 +18,7 @@ from turnkeep.actors.session.subject import Interruption, Subject
 Appendable = Message | Edit | Foreign
 
 
-@define(slots=False, kw_only=True)
+@define(slots=False, kw_only=True, init=False, eq=False, repr=False)
 class HistoryEditsState(RunsState):
     checkpoint: str = ""
     """How far an import or a fork has come."""

@@ -33,7 +33,7 @@ class PendingHook:
     at_stop: ClassVar[AtStop] = "repeat"
 
 
-@define(slots=False, kw_only=True)
+@define(slots=False, kw_only=True, init=False, eq=False, repr=False)
 class HooksState(LogState):
     hooks: tuple[PendingHook, ...] = ()
     metadata: str = ""

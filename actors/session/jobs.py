@@ -64,7 +64,7 @@ class Job:
         return "finish" if self.kind == "call" else "drop"
 
 
-@define(slots=False, kw_only=True)
+@define(slots=False, kw_only=True, init=False, eq=False, repr=False)
 class JobsState(RunsState, PeerRequestsState):
     jobs: tuple[Job, ...] = ()
 

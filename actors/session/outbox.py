@@ -46,7 +46,7 @@ class LostReply:
     """These three are the delivery's, for when it is tried again."""
 
 
-@define(slots=False, kw_only=True)
+@define(slots=False, kw_only=True, init=False, eq=False, repr=False)
 class OutboxState(LogState):
     route: Route | None = None
     """Where the session was last written from."""

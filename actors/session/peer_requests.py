@@ -19,7 +19,7 @@ class PeerRequest:
     at_stop: ClassVar[AtStop] = "repeat"
 
 
-@define(slots=False, kw_only=True)
+@define(slots=False, kw_only=True, init=False, eq=False, repr=False)
 class PeerRequestsState(LogState):
     peer_requests: tuple[PeerRequest, ...] = ()
 

@@ -11,7 +11,7 @@ from turnkeep.actors.session.subject import Subject
 Resource = Literal["a model slot", "a thread"]
 
 
-@define(slots=False, kw_only=True)
+@define(slots=False, kw_only=True, init=False, eq=False, repr=False)
 class QueuedEffectsState(LogState):
     queued: tuple[tuple[int, Resource], ...] = ()
     """Their tickets, and what each waits for."""

@@ -26,7 +26,7 @@ from turnkeep.actors.session.turns import OpenTurn, answer_command, drop_waiting
 FRESH_START = "Started a new conversation."
 
 
-@define(slots=False, kw_only=True)
+@define(slots=False, kw_only=True, init=False, eq=False, repr=False)
 class ResetsState(ErasureState, SchedulesState, HistoryEditsState, SavedValuesState):
     """A reset has no record of its own, and touches everyone else's."""
 

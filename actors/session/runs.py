@@ -100,7 +100,7 @@ class OpenRun:
         return self.solo_resume is not None and not self.solo_resume.granted
 
 
-@define(slots=False, kw_only=True)
+@define(slots=False, kw_only=True, init=False, eq=False, repr=False)
 class RunsState(CompactionState, ToolCallsState):
     run: OpenRun | None = None
     first_turn_at: float = 0.0

@@ -11,7 +11,7 @@ from turnkeep.actors.session.draft import Draft, LogState
 from turnkeep.actors.session.subject import Done, Subject
 
 
-@define(slots=False, kw_only=True)
+@define(slots=False, kw_only=True, init=False, eq=False, repr=False)
 class SavedValuesState(LogState):
     value: str = "null"
     """The session's JSON state."""

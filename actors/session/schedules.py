@@ -36,7 +36,7 @@ class Schedule:
     metadata: str = field(default="", repr=False)
 
 
-@define(slots=False, kw_only=True)
+@define(slots=False, kw_only=True, init=False, eq=False, repr=False)
 class SchedulesState(SubagentsState):
     schedules: tuple[Schedule, ...] = ()
 

@@ -36,7 +36,7 @@ class Parent:
     relayed: tuple[str, ...] = ()
 
 
-@define(slots=False, kw_only=True)
+@define(slots=False, kw_only=True, init=False, eq=False, repr=False)
 class SubagentsState(ApprovalsState):
     parent: Parent | None = None
     children: int = 0

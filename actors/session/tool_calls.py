@@ -68,7 +68,7 @@ class StepResult:
     had_effect: bool = False
 
 
-@define(slots=False, kw_only=True)
+@define(slots=False, kw_only=True, init=False, eq=False, repr=False)
 class ToolCallsState(QueuedEffectsState):
     """All of it belongs to the present run."""
 

@@ -40,7 +40,7 @@ class OpenTurn:
     """For a job's result: what the job used."""
 
 
-@define(slots=False, kw_only=True)
+@define(slots=False, kw_only=True, init=False, eq=False, repr=False)
 class TurnsState(OutboxState, HooksState):
     queue: tuple[OpenTurn, ...] = ()
     queue_mode: QueueMode | None = None

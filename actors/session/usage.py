@@ -12,7 +12,7 @@ from turnkeep.actors.session.subagents import SubagentsState
 from turnkeep.actors.session.subject import Done, Subject
 
 
-@define(slots=False, kw_only=True)
+@define(slots=False, kw_only=True, init=False, eq=False, repr=False)
 class UsageState(SubagentsState):
     usage: Usage = NO_USAGE
 

@@ -51,7 +51,7 @@ class EarlyAnswer:
     """A step's answer is for the turns that were accepted up to this entry. A running call's has 0."""
 
 
-@define(slots=False, kw_only=True)
+@define(slots=False, kw_only=True, init=False, eq=False, repr=False)
 class WaitsState(JobsState):
     early: tuple[EarlyAnswer, ...] = ()
     answered: tuple[str, ...] = ()
