@@ -53,6 +53,8 @@ class TokenFilter:
     def feed(self, piece: str, *, final: bool = False) -> str:
         text = self._tail + piece
         shown = len(self._tail) - self._held
+        if not shown and (opening := _AT_START.match(text)) and (rest := text[opening.end() :].lstrip()):
+            text = piece = rest
         if final:
             return without_token(text)[shown:] if self._held else piece
 

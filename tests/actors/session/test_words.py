@@ -137,6 +137,7 @@ async def test_the_token_is_never_sent(harness, token):
         ("All is well.\n\n**NO_REPLY**", "All is well."),
         ("All is well. NO_REPLY", "All is well."),
         ("NO_REPLY\nAll is well.", "All is well."),
+        ("NO_REPLY\n\nNothing is wrong.", "Nothing is wrong."),
         ("To stay silent I answer NO_REPLY.", "To stay silent I answer NO_REPLY."),
         ("No reply.", "No reply."),
         ("Is it? No", "Is it? No"),
@@ -146,7 +147,7 @@ async def test_the_token_is_never_sent(harness, token):
 def test_the_token_is_taken_out_where_it_is_used_and_not_where_it_is_mentioned(text, kept):
     assert without_token(text) == kept
 
-    for size in (1, 3, 100) if not text.startswith("NO_REPLY") else ():
+    for size in (1, 3, 100):
         stream = TokenFilter()
         pieces = [stream.feed(text[start : start + size]) for start in range(0, len(text), size)]
         assert ("".join(pieces) + stream.feed("", final=True)).rstrip("\n *") == kept
