@@ -309,22 +309,20 @@ async def test_an_early_answer_does_not_outlive_its_run(harness, ending):
     assert (await chat.ask(ending, queue="interrupt")).text == "Not reviewed."
 
 
-@pytest.mark.parametrize("crashes", [False, True])
-async def test_an_early_answer_for_a_queued_turn_outlives_the_runs_before_it(harness, crashes):
+def test_an_early_answer_for_a_queued_turn_outlives_the_runs_before_it_and_any_crash():
     async def loop(run):
         await run.sleep(5)
         return await run.wait(run.text, timeout=60)
 
-    harness.configure(agent=Agent(loop=loop))
-    chat, names = harness.session(), ["a", "b", "c"]
-    turns = [await chat.send(name, queue="followup") for name in names]
-    for name in reversed(names):
-        await chat.complete(name, f"Paid {name}.")
-    if crashes:
-        await harness.crash()
-        await harness.restart()
+    async def scenario(harness):
+        chat, names = harness.session(), ["a", "b", "c"]
+        turns = [await chat.send(name, queue="followup") for name in names]
+        for name in reversed(names):
+            await chat.complete(name, f"Paid {name}.")
 
-    assert [(await turn.wait()).text for turn in turns] == ["Paid a.", "Paid b.", "Paid c."]
+        assert [(await turn.wait()).text for turn in turns] == ["Paid a.", "Paid b.", "Paid c."]
+
+    crash_sweep(scenario, agent=Agent(loop=loop))
 
 
 async def test_each_run_takes_an_early_answer_of_its_own(harness):
