@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from functools import cache
 from importlib import import_module
+from ipaddress import ip_address, ip_network
 from typing import NamedTuple, cast
 
 import httpcore2
@@ -166,9 +167,21 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def _proxy_for(url: httpx2.URL) -> str:
     proxies = urllib.request.getproxies()
-    exempt = {"no": proxies.get("no", "").replace("*.", ".")}
-    is_exempt = urllib.request.proxy_bypass_environment(url.netloc.decode(), exempt)  # type: ignore[attr-defined]
+    is_exempt = any(_exempts(entry, url) for entry in proxies.get("no", "").lower().replace(",", " ").split())
     return "" if is_exempt or url.host in LOOPBACK else proxies.get(url.scheme) or proxies.get("all", "")
+
+
+def _exempts(entry: str, url: httpx2.URL) -> bool:
+    """urllib's reading of NO_PROXY knows no networks or schemes, and httpx2's is private."""
+    scheme, _, name = entry.rstrip("/").rpartition("://")
+    if scheme not in ("", "all", url.scheme):
+        return False
+    with suppress(ValueError):
+        return ip_address(url.host) in ip_network(name.strip("[]"), strict=False)
+
+    ending = "." + name.lstrip("*.")
+    hosts = (url.host, url.raw_host.decode(), url.netloc.decode())
+    return name == "*" or any(host == name or host.endswith(ending) for host in hosts)
 
 
 @cache

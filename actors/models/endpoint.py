@@ -1,6 +1,7 @@
 """One streaming HTTP call to a model's server."""
 
 import re
+import threading
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from functools import partial as bind
@@ -28,8 +29,16 @@ MAX_STREAM_BYTES = 128 * 1024 * 1024
 MAX_BODY_BYTES = 16 * 1024 * 1024
 MAX_ERROR_BYTES = 64 * 1024
 
-HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "turnkeep"}
+HEADERS = {
+    "content-type": "application/json",
+    "accept": "*/*",
+    "accept-encoding": "identity",
+    "user-agent": "turnkeep",
+}
 ROUTES = re.compile(r"/(chat/completions|responses)$")
+
+# Not trio's, since several event loops may share a model.
+_LOADING = threading.Lock()
 
 
 class Reader(Protocol):
@@ -54,7 +63,6 @@ class Endpoint:
         self.secrets = Secrets([key, password, *secrets_in(self._headers)])
         self._idle_timeout = idle_timeout
         self._server: Server | None = None
-        self._loading = trio.Lock()
 
         # Errors name the address, so a password travels apart from it.
         self._address = parts.netloc.rpartition("@")[2]
@@ -79,14 +87,16 @@ class Endpoint:
 
     async def _call(self, url: str, headers: Mapping[str, str], body: bytes, reader: Reader) -> None:
         if self._server is None:
-            async with self._loading:
-                self._server = self._server or await trio.to_thread.run_sync(self._load_server)
+            self._server = await trio.to_thread.run_sync(self._load_server)
 
         partial, headers = reader.partial, merged({**HEADERS, **headers}, self._headers)
         with pace.streaming(partial):
             try:
                 async with self._server.post(url, headers, body, bind(pace.pause, partial)) as response:
-                    await self._receive(response, reader)
+                    try:
+                        await self._receive(response, reader)
+                    finally:
+                        partial.release_text()
             except Disconnected:
                 if not partial.complete:
                     raise
@@ -95,7 +105,8 @@ class Endpoint:
         """Importing the HTTP library and reading the certificates is too slow for the event loop."""
         from turnkeep.actors.models.connections import Server
 
-        return Server(self._url.geturl(), self._login, self._idle_timeout)
+        with _LOADING:
+            return self._server or Server(self._url.geturl(), self._login, self._idle_timeout)
 
     async def _receive(self, response: "Response", reader: Reader) -> None:
         chunks = response.chunks
@@ -138,7 +149,9 @@ class Endpoint:
             if events := splitter.feed(chunk):
                 since_event = 0
                 self._dispatch(events, reader)
-                begun()
+                # A server may acknowledge a call that it has only queued.
+                if not reader.partial.empty:
+                    begun()
             if reader.partial.closed:
                 return
 

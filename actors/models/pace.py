@@ -32,7 +32,6 @@ def streaming(partial: PartialReply) -> Iterator[None]:
         yield
     finally:
         _streaming.remove(partial)
-    partial.release_text()
 
 
 async def pause(partial: PartialReply, last_read: int) -> bool:

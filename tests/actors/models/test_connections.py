@@ -1,10 +1,12 @@
 """Connections are kept between calls, and no failure of one call reaches the next."""
 
+import asyncio
 import gzip
 import socket
 import ssl
 from contextlib import suppress
 
+import httpx2
 import pytest
 import trio
 import trustme
@@ -173,9 +175,15 @@ async def test_a_proxy_is_used_unless_the_host_is_exempt(fake, monkeypatch, exem
     assert seen == [(fake.base_url.removesuffix("/v1") + fake.path, "Basic YTpi")] * is_proxied
 
 
-async def test_a_reply_without_text_tells_that_its_server_is_answering(fake):
+async def test_a_reply_without_text_tells_that_its_server_is_answering(fake, monkeypatch):
     hold, begun = Hold(), trio.Event()
-    fake.script(Say(thinking="Let me see", halfway=hold))
+
+    def held(*request, answer=fake.answer):
+        *chunks, last = answer(*request).chunks
+        return Raw([*chunks, hold, last])
+
+    monkeypatch.setattr(fake, "answer", held)
+    fake.script(Say(thinking="Let me see"))
     ANSWER_BEGUN.set(begun.set)
 
     async with trio.open_nursery() as nursery:
@@ -237,3 +245,82 @@ async def test_many_streams_at_once_all_arrive_whole(fake):
             hold.release()
 
     assert texts == ["One two three four"] * 2 * len(holds)
+
+
+async def test_a_server_that_only_acknowledges_a_call_has_not_begun_to_answer(fake, monkeypatch):
+    """One that has no room may do that at once, and then queue the call."""
+    begun, answer = [], fake.answer
+    ANSWER_BEGUN.set(lambda: begun.append(True))
+    monkeypatch.setattr(fake, "answer", lambda *asked: Raw([answer(*asked).chunks[0]]))
+
+    with pytest.raises(ModelError, match="cut off"):
+        await ask(fake.model())
+    assert not begun
+
+
+async def test_text_that_was_read_with_a_failure_is_passed_on(fake, monkeypatch):
+    ticks, asked = trio.lowlevel.ParkingLot(), trio.Event()
+    monkeypatch.setattr(pace, "FEW_STREAMS", 0)
+    monkeypatch.setattr(pace, "_next_tick", lambda: asked.set() or ticks)
+    hold, pieces = Hold(), []
+
+    def failing(*request, answer=fake.answer):
+        chunks = list(answer(*request).chunks)
+        one, two = (next(i for i, c in enumerate(chunks) if word in c) + 1 for word in (b"one ", b"two "))
+        return Raw([*chunks[:one], hold, b"".join(chunks[one:two]) + b"data: nonsense\n\n"])
+
+    async def tick():
+        await asked.wait()
+        hold.release()
+        ticks.unpark_all()
+
+    monkeypatch.setattr(fake, "answer", failing)
+    fake.script(Say("one two three"))
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(tick)
+        with pytest.raises(ModelError, match="cannot be read"):
+            await ask(fake.model(), on_text=pieces.append)
+
+    assert pieces == ["one ", "two "]
+
+
+async def test_a_request_accepts_any_type(fake):
+    """Some firewalls refuse one that does not say."""
+    await ask(fake.model())
+
+    assert fake.requests[0].headers["accept"] == "*/*"
+
+
+@pytest.mark.parametrize(
+    ("entry", "exempt", "proxied"),
+    [
+        ("a.test,*", "http://b.test", None),
+        ("10.0.0.0/8", "http://10.1.2.3:8000", "http://11.1.2.3:8000"),
+        ("fd00::/8", "http://[fd00::1]:8000", "http://[fe00::1]:8000"),
+        ("fd00::1", "http://[fd00::1]:8000", "http://[fd00::2]:8000"),
+        ("[fd00::1]", "http://[fd00::1]:8000", "http://[fd00::2]:8000"),
+        ("http://a.test/", "http://a.test:8000", "https://a.test:8000"),
+        ("A.test", "http://b.a.test", "http://ba.test"),
+        (".a.test", "http://b.a.test", "http://a.test"),
+        ("*.a.test", "http://b.a.test", "http://a.test"),
+        ("a.test:8000,", "http://a.test:8000", "http://a.test."),
+        ("bücher.test", "http://bücher.test", "http://bucher.test"),
+        ("xn--bcher-kva.test", "http://bücher.test:8000", "http://bucher.test"),
+    ],
+)
+def test_the_forms_of_no_proxy(monkeypatch, entry, exempt, proxied):
+    for name, value in {"http_proxy": "proxy.test", "https_proxy": "proxy.test", "no_proxy": entry}.items():
+        monkeypatch.setenv(name, value)
+
+    assert not connections._proxy_for(httpx2.URL(exempt))
+    assert not proxied or connections._proxy_for(httpx2.URL(proxied))
+
+
+def test_first_calls_from_asyncio_may_come_together(fake):
+    """Each has an event loop of its own."""
+    model = fake.model()
+
+    async def calls():
+        return await asyncio.gather(*(text_of(model) for _ in range(4)))
+
+    assert asyncio.run(calls()) == ["You said: Hi"] * 4
