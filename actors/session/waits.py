@@ -179,7 +179,10 @@ def _finish(draft: Draft[WaitsState], call: Call, answer: Complete) -> None:
 
 def _take_early(draft: Draft[WaitsState], id: str) -> None:
     for early in draft.state.early:
-        if early.answer.id == id and _answer(draft, early.answer):
+        is_meant = early.answer.id == id and (
+            not early.through or _run_accepted(draft.state) <= early.through
+        )
+        if is_meant and _answer(draft, early.answer):
             draft.state.early = without(draft.state.early, early)
 
 
@@ -217,7 +220,8 @@ def forget_unclaimed(draft: Draft[WaitsState]) -> None:
     """A later turn may wait under the same names, and must not get these answers."""
     state = draft.state
     if state.early:
-        running, oldest = {each.id for each in _work(state)}, _oldest_open(state)
+        running = {each.id for each in _work(state)}
+        oldest = min([_run_accepted(state), *(turn.seq for turn in state.queue if turn.seq)])
         state.early = tuple(
             early for early in state.early if early.answer.id in running or oldest <= early.through
         )
@@ -226,10 +230,10 @@ def forget_unclaimed(draft: Draft[WaitsState]) -> None:
         state.answered = ()
 
 
-def _oldest_open(state: WaitsState) -> float:
-    """The entry at which the oldest open turn was accepted. One that never queued began its run there."""
-    seqs = [turn.seq for turn in state.open_turns() if turn.seq]
-    return min([*seqs, state.run.first_seq if state.run else math.inf])
+def _run_accepted(state: WaitsState) -> float:
+    """The entry at which the run's oldest turn was accepted. One that never queued began the run there."""
+    run = state.run
+    return min([turn.seq or run.first_seq for turn in run.turns]) if run else math.inf
 
 
 def _ends_a_run(entry: Entry) -> bool:

@@ -109,26 +109,32 @@ class Pipe(trio.abc.Stream):
                 await self._waiting_for_room.park()
 
     async def keep_writing(self, stall_seconds: float) -> None:
+        """A deadline that passes during a write which succeeds only shows that this process was paused."""
+        while True:
+            with trio.CancelScope() as stalled:
+                while not stalled.cancel_called:
+                    await self._write_next(stalled, stall_seconds)
+            if stalled.cancelled_caught:
+                return self.drop(f"it read nothing for {stall_seconds:g} s")
+
+    async def _write_next(self, stalled: trio.CancelScope, stall_seconds: float) -> None:
         """It moves one deadline, since a cancel scope for each write would cost more than the write."""
-        with trio.CancelScope() as stalled:
-            while True:
-                while not self._buffer:
-                    stalled.deadline = math.inf
-                    self._waiting_for_room.unpark_all()
-                    await self._writer.park()
+        stalled.deadline = math.inf
+        while not self._buffer:
+            self._waiting_for_room.unpark_all()
+            await self._writer.park()
 
-                data = self._buffer[:SLICE_BYTES]
-                del self._buffer[:SLICE_BYTES]
-                stalled.relative_deadline = stall_seconds
-                try:
-                    await self._stream.send_all(data)
-                except BROKEN:
-                    # What the peer sent before it left is still to be read.
-                    self._buffer.clear()
+        data = self._buffer[:SLICE_BYTES]
+        del self._buffer[:SLICE_BYTES]
+        stalled.relative_deadline = stall_seconds
+        try:
+            await self._stream.send_all(data)
+        except BROKEN:
+            # What the peer sent before it left is still to be read.
+            self._buffer.clear()
 
-                if len(self._buffer) <= ROOM_BYTES:
-                    self._waiting_for_room.unpark_all()
-        self.drop(f"it read nothing for {stall_seconds:g} s")
+        if len(self._buffer) <= ROOM_BYTES:
+            self._waiting_for_room.unpark_all()
 
 
 @asynccontextmanager

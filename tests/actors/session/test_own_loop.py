@@ -325,6 +325,24 @@ def test_an_early_answer_for_a_queued_turn_outlives_the_runs_before_it_and_any_c
     crash_sweep(scenario, agent=Agent(loop=loop))
 
 
+async def test_a_turn_that_jumps_the_queue_does_not_take_an_answer_that_came_before_it(harness):
+    async def loop(run):
+        await run.sleep(5)
+        try:
+            return await run.wait("review", timeout=60)
+        except TimeoutError:
+            return "Not reviewed."
+
+    harness.configure(agent=Agent(loop=loop))
+    chat = harness.session()
+    await chat.send("First")
+    second = await chat.send("Second", queue="followup")
+    await chat.complete("review", "Approved.")
+
+    assert (await chat.ask("Third", queue="interrupt")).text == "Not reviewed."
+    assert (await second.wait()).text == "Approved."
+
+
 async def test_each_run_takes_an_early_answer_of_its_own(harness):
     async def loop(run):
         await run.sleep(5)
