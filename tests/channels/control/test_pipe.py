@@ -8,11 +8,10 @@ from turnkeep.channels.control.pipe import open_pipe
 STALL_SECONDS = 10
 
 
-class FrozenWhileWriting(MemorySendStream):
+class FrozenWhileWriting:
     """As a socket does, it finishes a write that has begun."""
 
     def __init__(self, clock):
-        super().__init__()
         self.clock, self.written = clock, b""
 
     async def send_all(self, data):
