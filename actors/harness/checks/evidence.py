@@ -12,6 +12,8 @@ from turnkeep.actors.contracts.messages import Entry, Message
 from turnkeep.actors.contracts.secrets import Secrets
 from turnkeep.actors.harness.events import Choice, Claimed, Event, LoopRun, Requested, Stored, ToolRun
 from turnkeep.actors.harness.timeline import AnyEvent
+from turnkeep.actors.session.agents import name_to_choose_by
+from turnkeep.actors.session.codec import decode_state
 from turnkeep.actors.session.history_edits import Append
 from turnkeep.actors.session.intake import Send
 from turnkeep.storage.contract import Row
@@ -115,13 +117,27 @@ class Evidence:
         previous = commits[index - 1].number if index else 0
 
         agents = [claim.agent]
-        choices = [each for each in self.of(Choice) if claim.number < each.number < stored.number]
+        choices = [each for each in self._own_choices if claim.number < each.number < stored.number]
         for choice in choices:
             ended = choice.ended.number if choice.ended else stored.number
             if ended < stored.number and isinstance(choice.result, ResolvedAgent):
                 is_settled = ended < previous or choice is choices[0]
                 agents = [choice.result] if is_settled else [*agents, choice.result]
         return agents
+
+    @cached_property
+    def _own_choices(self) -> list[Choice]:
+        """Without those of an earlier agent, for a hook or a call that has outlived its run."""
+        commits = self.of(Stored)
+        marks = {name: text for each in commits for name, text in each.commit.marks.items() if text}
+
+        def is_own(choice: Choice) -> bool:
+            # The gateway may not have heard of the latest commit yet.
+            end = bisect_left(commits, choice.number, key=_number)
+            states = (decode_state(each.commit.state, marks) for each in commits[max(end - 2, 0) : end])
+            return not (end and choice.name) or choice.name in map(name_to_choose_by, states)
+
+        return list(filter(is_own, self.of(Choice)))
 
     def agents_since(self, stored: Stored) -> list[ResolvedAgent]:
         later = [each for each in self.of(Stored) if each.number >= stored.number]

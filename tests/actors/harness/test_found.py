@@ -2,7 +2,7 @@
 
 import trio
 
-from turnkeep import Message, Settings, StoreError, Text, ToolCall
+from turnkeep import Agent, Message, Settings, StoreError, Text, ToolCall
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.session.history_edits import Append
 from turnkeep.testing import Hold, call, stall
@@ -63,3 +63,18 @@ async def test_an_erasure_that_a_stop_put_off_is_done_at_the_next_start_and_wait
     await harness.settle()
 
     assert await core_of(chat).journal.entry(chat.key, 1) is None
+
+
+async def test_the_agent_of_a_resumed_hook_is_not_taken_for_the_sessions_own(harness):
+    async def before_reset(event):
+        await trio.sleep(2)
+
+    harness.configure(agent=lambda key, name: Agent(hooks=[before_reset] if name else []))
+    chat = harness.session()
+    await chat.set_agent("other")
+    await chat.ask("Hello")
+    await chat.delete()
+    await harness.restart()
+    await harness.settle()
+
+    assert (await chat.ask("/new")).text == "Started a new conversation."
