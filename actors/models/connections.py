@@ -123,7 +123,7 @@ class Server:
     ) -> AsyncIterator[Response]:
         """Cancellation closes the connection, and so does leaving the block long before the response ends."""
         request = next(self._auth.auth_flow(httpx2.Request("POST", url, headers=headers, content=body)))
-        connection: Connection = idle_connections().take(self._route) or Connection(self._route)
+        connection = cast(Connection | None, idle_connections().take(self._route)) or Connection(self._route)
         try:
             response = await connection.send(request, self._idle_timeout)
             connection.network.before_read = before_read

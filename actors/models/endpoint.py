@@ -173,8 +173,10 @@ class Endpoint:
 
 async def _error_body(chunks: AsyncIterator[bytes]) -> bytes:
     """As much as arrives, because the status must be reported even if the rest is lost."""
+    from turnkeep.actors.models.connections import FAILURES
+
     body = bytearray()
-    with suppress(Exception), trio.move_on_after(ERROR_SECONDS):
+    with suppress(*FAILURES), trio.move_on_after(ERROR_SECONDS):
         async for chunk in chunks:
             body += chunk
             if len(body) > MAX_ERROR_BYTES:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Protocol
 
 import trio
 
@@ -12,29 +12,26 @@ from turnkeep.storage.descriptors import descriptor_share
 KEPT_SECONDS = 30.0
 
 
-class _Closable(Protocol):
+class Idle(Protocol):
     @property
     def route(self) -> Hashable: ...
 
     def close(self) -> None: ...
 
 
-Connection = TypeVar("Connection", bound=_Closable)
-
-
-class IdleConnections(Generic[Connection]):
+class IdleConnections:
     def __init__(self) -> None:
-        self._expiries: dict[Connection, float] = {}
+        self._expiries: dict[Idle, float] = {}
         """Oldest first."""
         self._tending: trio.CancelScope | None = None
 
-    def take(self, route: Hashable) -> Connection | None:
+    def take(self, route: Hashable) -> Idle | None:
         found = next((each for each in reversed(self._expiries) if each.route == route), None)
         if found:
             del self._expiries[found]
         return found
 
-    def keep(self, connection: Connection) -> None:
+    def keep(self, connection: Idle) -> None:
         if len(self._expiries) >= descriptor_share():
             connection.close()
             return
@@ -66,9 +63,9 @@ class IdleConnections(Generic[Connection]):
             connection.close()
 
 
-_IDLE = trio.lowlevel.RunVar[IdleConnections[Any] | None]("idle connections", None)
+_IDLE = trio.lowlevel.RunVar[IdleConnections | None]("idle connections", None)
 
 
-def idle_connections() -> IdleConnections[Any]:
+def idle_connections() -> IdleConnections:
     _IDLE.set(idle := _IDLE.get() or IdleConnections())
     return idle

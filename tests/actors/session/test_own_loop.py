@@ -292,16 +292,17 @@ async def test_a_step_may_end_while_another_result_is_being_committed(harness):
     assert (await turn.wait()).full_text == "Working.\n\nDone."
 
 
+async def waits_for_review(run):
+    await run.sleep(5)
+    try:
+        return await run.wait("review", timeout=60)
+    except TimeoutError:
+        return "Not reviewed."
+
+
 @pytest.mark.parametrize("ending", ["/new Second", "Second"])
 async def test_an_early_answer_does_not_outlive_its_run(harness, ending):
-    async def loop(run):
-        await run.sleep(5)
-        try:
-            return await run.wait("review", timeout=60)
-        except TimeoutError:
-            return "Not reviewed."
-
-    harness.configure(agent=Agent(loop=loop))
+    harness.configure(agent=Agent(loop=waits_for_review))
     chat = harness.session()
     await chat.send("First")
     await chat.complete("review", "Approved.")
@@ -326,14 +327,7 @@ def test_an_early_answer_for_a_queued_turn_outlives_the_runs_before_it_and_any_c
 
 
 async def test_a_turn_that_jumps_the_queue_does_not_take_an_answer_that_came_before_it(harness):
-    async def loop(run):
-        await run.sleep(5)
-        try:
-            return await run.wait("review", timeout=60)
-        except TimeoutError:
-            return "Not reviewed."
-
-    harness.configure(agent=Agent(loop=loop))
+    harness.configure(agent=Agent(loop=waits_for_review))
     chat = harness.session()
     await chat.send("First")
     second = await chat.send("Second", queue="followup")
