@@ -38,7 +38,7 @@ function route() {
 
   if (page?.holds(place)) return page.show(place);
   page?.close();
-  page = place.session ? new SessionPage(connection, unsent, place) : null;
+  page = place.session ? new SessionPage(connection, unsent, place, route) : null;
   if (page && document.activeElement !== byId("generation")) focusSession();
 }
 

@@ -33,6 +33,7 @@ const hasRoomForPanel = matchMedia("(width >= 68rem)");
 export class SessionPage {
   #connection;
   #unsent;
+  #reopen;
   #closing = new AbortController();
   #conversation;
   #transcript;
@@ -42,12 +43,14 @@ export class SessionPage {
   #drawSoon;
   #place;
 
-  constructor(connection, unsent, place) {
+  /** `reopen` is called when the page can no longer show its place. */
+  constructor(connection, unsent, place, reopen) {
     const signal = this.#closing.signal;
     const key = place.session;
 
     this.#connection = connection;
     this.#unsent = unsent;
+    this.#reopen = reopen;
     this.#place = place;
     this.#drawSoon = drawLater(() => this.#draw(), signal);
     this.#conversation = new Conversation(connection, key, (entry) => this.#changed(entry), signal);
@@ -73,7 +76,7 @@ export class SessionPage {
   /** Whether a place is in what has been loaded, so that showing it needs no new page. */
   holds({ session, generation, at }) {
     const conversation = this.#conversation;
-    if (session !== conversation.key || !conversation.loaded) return false;
+    if (session !== conversation.key || !conversation.loaded || this.#isErased(generation)) return false;
     if (at) return conversation.entries.some((entry) => entry.seq === at);
     return (generation || conversation.status.generation) === conversation.generation;
   }
@@ -83,6 +86,10 @@ export class SessionPage {
     this.#place = place;
     this.#draw();
     this.#transcript.reveal(place.at, place.find);
+  }
+
+  #isErased(generation) {
+    return generation > 0 && generation <= this.#conversation.status.erasedGenerations;
   }
 
   #listen(signal) {
@@ -127,6 +134,9 @@ export class SessionPage {
   }
 
   #changed(entry) {
+    if (this.#closing.signal.aborted) return;
+    if (this.#isErased(this.#place.generation)) return this.#reopen();
+
     this.#drawSoon();
     if (entry?.label === "approval") announce(`${entry.tool} waits for your approval.`);
     else if (entry?.status && entry.text) announce(preview(entry.text, ANNOUNCED_CHARACTERS));

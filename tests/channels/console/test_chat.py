@@ -1,6 +1,7 @@
 import base64
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.channels.console.gestures import box, chat, listed, press, replies, steps, write
@@ -270,12 +271,20 @@ def test_a_queued_message_is_shown_however_far_back_and_so_is_its_notice_after_a
     expect(chat(page)).to_contain_text('No reply to "Queued": the session was reset.')
 
 
-def test_an_erased_generation_has_a_way_back(stage, page):
+@pytest.mark.parametrize("erased", ["before it is opened", "while it is open"])
+def test_an_erased_generation_is_not_shown_and_has_a_way_back(stage, new_page, erased):
+    page = new_page()
     stage.say("main", "Before")
+    if erased == "while it is open":
+        page.goto(stage.link(session="main", generation=1))
+        expect(replies(page)).to_contain_text(["Before"])
     stage.ask("sessions.delete", key="main")
     stage.say("main", "After")
-    page.goto(f"{stage.url}#session=main&generation=1")
+    if erased == "before it is opened":
+        page.goto(stage.link(session="main", generation=1))
 
-    page.get_by_role("log").get_by_role("link", name="Go to the present one").click()
+    expect(chat(page)).to_contain_text("This generation cannot be shown")
+    expect(replies(page)).to_have_count(0)
+    chat(page).get_by_role("link", name="Go to the present one").click()
     expect(replies(page)).to_contain_text(["After"])
     expect(page.get_by_label("Generation").locator("option")).to_have_text(["Generation 2"])
