@@ -95,6 +95,11 @@ class Usage:
 NO_USAGE = Usage()
 
 
+def usage_from(all_input: int, output: int, cache_read: int, cache_write: int) -> Usage:
+    """OpenAI and the frameworks count cached tokens among the input, and `Usage` does not."""
+    return Usage(max(all_input - cache_read - cache_write, 0), output, cache_read, cache_write)
+
+
 @frozen(kw_only=True)
 class Entry:
     """A row of a session's log. The session fills these in when it appends one."""

@@ -5,7 +5,7 @@ import json
 import re
 from typing import Any, TypeVar
 
-from turnkeep.actors.contracts.messages import Usage
+from turnkeep.actors.contracts.messages import Usage, usage_from
 from turnkeep.actors.contracts.model import ModelError
 
 Value = TypeVar("Value")
@@ -104,13 +104,10 @@ def tokens(usage: object, name: str) -> int:
 
 
 def openai_usage(usage: Event, input_field: str, output_field: str) -> Usage:
-    """OpenAI's count of input includes what was read from the cache and written to it."""
     details = usage.get(f"{input_field}_details")
     read = tokens(details, "cached_tokens") or tokens(usage, "prompt_cache_hit_tokens")
     written = tokens(details, "cache_write_tokens")
-    return Usage(
-        max(tokens(usage, input_field) - read - written, 0), tokens(usage, output_field), read, written
-    )
+    return usage_from(tokens(usage, input_field), tokens(usage, output_field), read, written)
 
 
 def as_json(value: object) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from attrs import evolve
 
-from turnkeep.actors.contracts.messages import Block, File, Image, Message, Text, Usage
+from turnkeep.actors.contracts.messages import Block, File, Image, Message, Text
 from turnkeep.actors.models.attachments import PDF, Attachment
 from turnkeep.actors.models.items import user_item
 from turnkeep.adapters.steps import INTERRUPTED
@@ -54,11 +54,6 @@ def parsed_arguments(arguments: str) -> dict[str, Any]:
         if isinstance(parsed := json.loads(arguments or "{}"), dict):
             return parsed
     return {"arguments": arguments}
-
-
-def usage_from(all_input: int, output: int, cache_read: int, cache_write: int) -> Usage:
-    """The frameworks count cached tokens among the input, and `Usage` does not."""
-    return Usage(max(all_input - cache_read - cache_write, 0), output, cache_read, cache_write)
 
 
 def _prompt(message: Message) -> Message:

@@ -7,8 +7,8 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.messages.ai import UsageMetadata
 
-from turnkeep.actors.contracts.messages import Block, File, Image, Message, Text, ToolCall, Usage
-from turnkeep.adapters.history import conversation, native_field, parsed_arguments, usage_from
+from turnkeep.actors.contracts.messages import Block, File, Image, Message, Text, ToolCall, Usage, usage_from
+from turnkeep.adapters.history import conversation, native_field, parsed_arguments
 from turnkeep.adapters.typed_json import decode, encode
 
 _MESSAGE, _STATE = "langchain", "langchain_state"

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from turnkeep.actors.contracts.messages import Block, File, Image, Message, Text, ToolCall, Usage
-from turnkeep.adapters.history import conversation, native_field, usage_from
+from turnkeep.actors.contracts.messages import Block, File, Image, Message, Text, ToolCall, Usage, usage_from
+from turnkeep.adapters.history import conversation, native_field
 
 Item = dict[str, Any]
 

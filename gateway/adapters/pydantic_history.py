@@ -32,9 +32,19 @@ from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.usage import RequestUsage, RunUsage
 
 from turnkeep.actors.contracts.json_values import to_json
-from turnkeep.actors.contracts.messages import Block, File, Image, Message, Text, Thinking, ToolCall, Usage
+from turnkeep.actors.contracts.messages import (
+    Block,
+    File,
+    Image,
+    Message,
+    Text,
+    Thinking,
+    ToolCall,
+    Usage,
+    usage_from,
+)
 from turnkeep.actors.effects.run import Run
-from turnkeep.adapters.history import conversation, usage_from
+from turnkeep.adapters.history import conversation
 
 
 class Recorder(AbstractCapability[Any]):
