@@ -9,6 +9,7 @@ from turnkeep.actors.context.journal import erased_through
 from turnkeep.actors.contracts.entries import Compacted, Edit, Trimmed, Undone, Withheld
 from turnkeep.actors.contracts.messages import Message
 from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.session.agents import SetAgent
 from turnkeep.actors.session.blobs import weight_of
 from turnkeep.actors.session.draft import derive_id
 from turnkeep.actors.session.history_edits import Append, Appendable
@@ -29,6 +30,10 @@ async def fork(core: Core, source: str, target: str, turn_id: str | None, id: st
     resuming = state.checkpoint.startswith(name) and (id is not None or progress[0] != progress[1])
     if not resuming and (state.checkpoint or state.seq > _seq_when_empty(state)):
         raise Refused(f"Session {target!r} is not empty. Fork into a new key.")
+
+    # Before the first entry, so that no part of a copy is ever run by the default agent.
+    if not (resuming or state.agent_name) and (agent := (await core.state(source)).agent_name):
+        await core.ask(target, SetAgent(agent))
 
     copied_through, last = map(int, progress) if resuming else (0, last)
     copier = _Copier(core, target, state, name, last)

@@ -271,3 +271,20 @@ async def test_a_repeating_schedule_rests_while_a_person_has_taken_over(harness)
 
     assert (await chat.status()).turns == ()
     await chat.unschedule(schedule)
+
+
+async def test_a_fork_keeps_the_agent_unless_it_has_been_given_another(harness):
+    harness.configure(agent=choose)
+    harness.model.default = lambda request: request.instructions
+    source = harness.session("source")
+    await source.set_agent("billing")
+    await source.ask("Who?")
+
+    await source.fork("copy", id="once")
+    assert (await harness.session("copy").ask("Who?")).text == "Billing."
+
+    await harness.session("copy").set_agent(None)
+    await source.fork("copy", id="once")
+    await harness.session("named").set_agent("sales")
+    await source.fork("named")
+    assert [(await harness.session(key).status()).agent for key in ("copy", "named")] == [None, "sales"]
