@@ -64,7 +64,7 @@ def _move(draft: Draft[UsageState]) -> None:
         _ask_chooser(draft, loop)
     elif agent.problem or isinstance(loop, OwnLoop) != (agent.loop is not None):
         # A run that only waits can do so without its agent, which may be back by the time it is needed.
-        if not state.calls or not all(call.waiting for call in state.calls):
+        if not state.only_waits():
             runs.end(draft, "failed", agent.problem or "its agent was replaced by one of another kind.")
     elif isinstance(loop, OwnLoop):
         own_loop.move(draft, loop)

@@ -23,7 +23,8 @@ def woke(draft: Draft[DraftState], report: Woke) -> None:
         map(state.has_begun, [run.loop.ticket, *(call.ticket for call in state.calls)])
     )
     had_company = run is not None and run.solo_resume is not None and run.solo_resume.shared
-    resuming = was_working or state.queued or state.suspended or (run is not None and run.clock_started != 0)
+    was_stopped = state.suspended and not state.only_waits()
+    resuming = was_working or state.queued or was_stopped or (run is not None and run.clock_started != 0)
     last_moved = runs.last_moved(run, state.calls) if run else 0.0
 
     state.suspended = False

@@ -187,7 +187,7 @@ def _turns(state: ResetsState) -> tuple[TurnStatus, ...]:
     turns = []
     for turn in state.open_turns():
         running = state.run is not None and turn in state.run.turns
-        if state.suspended and not any(call.waiting for call in state.calls):
+        if state.suspended and not state.only_waits():
             why = "waits for a gateway to start"
         elif state.paused:
             why = "waits for the person who has taken over"
@@ -212,7 +212,7 @@ def _why_running(state: ResetsState, run: OpenRun) -> str:
         filter(None, map(state.queued_for, [run.loop.ticket, *(c.ticket for c in calls)])), None
     ):
         return f"waits for {resource}"
-    if calls and all(call.waiting for call in calls):
+    if state.only_waits():
         return f"waits for {', '.join(f'{call.tool} ({call.id})' for call in calls)}"
     if not calls and not isinstance(run.loop, ToolLoop):
         return "waits for its agent"

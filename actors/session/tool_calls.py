@@ -84,6 +84,10 @@ class ToolCallsState(QueuedEffectsState):
     step_results: int = 0
     """How many marks hold one."""
 
+    def only_waits(self) -> bool:
+        """The run has calls, and all of them wait, so it needs no gateway until one is answered."""
+        return bool(self.calls) and all(call.waiting for call in self.calls)
+
 
 @frozen
 class ToolFinished:

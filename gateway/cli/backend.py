@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from attrs import evolve, frozen
 
 from turnkeep.actors.api.core import Core
+from turnkeep.actors.api.directory import sessions_with
 from turnkeep.actors.api.session import Session
 from turnkeep.actors.context.journal import Journal
 from turnkeep.actors.contracts.agent import ResolvedAgent
@@ -18,6 +19,7 @@ from turnkeep.cli.discovery import running_gateway
 from turnkeep.cli.output import UsageError
 from turnkeep.cli.store_lock import claimed_store
 from turnkeep.config.schema import Config
+from turnkeep.storage.contract import Topic
 
 if TYPE_CHECKING:
     from turnkeep.cli.remote import RemoteSession
@@ -46,27 +48,32 @@ class Backend:
 
 @asynccontextmanager
 async def open_backend(
-    config: Config, key: str | None, *, needs_model: bool, serving: bool = False
+    config: Config, *keys: str, needs_model: bool, serving: bool = False
 ) -> AsyncIterator[Backend]:
     """Going through a gateway needs none of the keys or plugins that the gateway has.
 
-    `key` is the session whose open run must be able to go on. It is None if the command ends that run.
+    `keys` are the sessions that the command wakes, and whose open runs must be able to go on. One that is
+    `serving` wakes them all.
     """
     async with AsyncExitStack() as stack:
         if not running_gateway(config):
             assembly = Assembly(evolve(config, without_models=not needs_model), serving=serving)
             if store := await stack.enter_async_context(claimed_store(config, or_join=True)):
-                if key is not None:
-                    _check_agent(key, (await Journal(store).state(key)).run, assembly.agent_for(key))
+                journal = Journal(store)
+                if serving:
+                    keys = tuple([status.key async for status in sessions_with(journal, Topic.TURNS)])
+                for key in keys:
+                    if run := (await journal.state(key)).run:
+                        _check_agent(key, run, assembly.agent_for(key))
                 yield Backend(config, await stack.enter_async_context(assembly.start(store)), embedded=True)
                 return
 
         yield Backend(config, await stack.enter_async_context(open_read_only_core(config)), embedded=False)
 
 
-def _check_agent(key: str, run: OpenRun | None, agent: ResolvedAgent) -> None:
+def _check_agent(key: str, run: OpenRun, agent: ResolvedAgent) -> None:
     """Waking the session with an agent of another kind would end its run with a notice."""
-    if run is None or agent.choose or isinstance(run.loop, Choosing):
+    if agent.choose or isinstance(run.loop, Choosing):
         return
     if isinstance(run.loop, OwnLoop) != (agent.loop is not None):
         raise UsageError(

@@ -40,9 +40,10 @@ async def send(config: Config, arguments: Namespace) -> int:
     has_message = command is None or brings_a_message(command, rest)
     # An id that was used before stands for that message, whatever the text says now.
     needs_model = has_message or command in ("compact", *DECISIONS) or arguments.id is not None
-    ends_run = command in ("stop", "new", "reset")
+    # A run that is to be ended does not need its agent.
+    keys = () if command in ("stop", "new", "reset") else (key,)
 
-    async with open_backend(config, None if ends_run else key, needs_model=needs_model) as backend:
+    async with open_backend(config, *keys, needs_model=needs_model) as backend:
         if not backend.embedded:
             warn_of_unused_flags(arguments)
 
@@ -58,7 +59,7 @@ async def send(config: Config, arguments: Namespace) -> int:
 
 async def reset(config: Config, arguments: Namespace) -> None:
     key = (await lists.existing(config, arguments.key)).key
-    async with open_backend(config, None, needs_model=False) as backend:
+    async with open_backend(config, needs_model=False) as backend:
         if arguments.delete or arguments.purge:
             await backend.writer(key).delete(purge=arguments.purge)
             show_result(arguments.json, {"deleted": True}, f"Deleted {key}.")

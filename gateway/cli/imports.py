@@ -34,30 +34,40 @@ Report = dict[str, Any]
 async def import_file(config: Config, arguments: Namespace) -> int:
     with _as_file(config, arguments.file) as path:
         if arguments.session is not None:
-            async with _open_target(config, arguments) as backend:
+            async with _open_target(config, arguments, [arguments.session]) as backend:
                 report = await _import_one(backend, arguments, arguments.session, path, _Progress())
             _print_one(arguments, report)
             return 0
 
         if not is_collection(path):
             raise UsageError("Name the session to import into, with --session KEY.")
-        async with _open_target(config, arguments) as backend:
-            import_all = _import_all_here if backend.embedded else _import_all_remotely
-            results = await import_all(backend, arguments, path)
+        keys = _keys_in(path)
+        async with _open_target(config, arguments, keys) as backend:
+            if backend.embedded:
+                results = await _import_all_here(backend, arguments, path)
+            else:
+                results = await _import_all_remotely(backend, arguments, path, keys)
 
     _print_all(arguments, results)
     return int(any("error" in result for result in results))
 
 
+def _keys_in(path: Path) -> list[str]:
+    try:
+        return [source.key for source in find_sources(path)]
+    except TranscriptError as error:
+        raise Failure(str(error)) from None
+
+
 @asynccontextmanager
-async def _open_target(config: Config, arguments: Namespace) -> AsyncIterator[Backend]:
+async def _open_target(config: Config, arguments: Namespace, keys: list[str]) -> AsyncIterator[Backend]:
     """A dry run only reads, so it needs no gateway and creates no store."""
     if arguments.dry_run:
         absent = config.store_is_file and not os.path.exists(config.store)
         async with open_read_only_core(evolve(config, store=MEMORY) if absent else config) as core:
             yield Backend(config, core, embedded=True)
     else:
-        async with open_backend(config, arguments.session, needs_model=False) as backend:
+        async with open_backend(config, *keys, needs_model=False) as backend:
             yield backend
 
 
@@ -94,12 +104,9 @@ async def _import_all_here(backend: Backend, arguments: Namespace, path: Path) -
     ]
 
 
-async def _import_all_remotely(backend: Backend, arguments: Namespace, path: Path) -> list[Report]:
-    try:
-        keys = [source.key for source in find_sources(path)]
-    except TranscriptError as error:
-        raise Failure(str(error)) from None
-
+async def _import_all_remotely(
+    backend: Backend, arguments: Namespace, path: Path, keys: list[str]
+) -> list[Report]:
     results, progress = [], _Progress()
     for key in keys:
         try:

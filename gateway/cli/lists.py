@@ -4,7 +4,7 @@ import time
 from argparse import Namespace
 from collections.abc import Sequence
 
-from attrs import AttrsInstance, asdict
+from attrs import AttrsInstance, asdict, evolve
 
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.api.directory import sessions_with
@@ -14,18 +14,21 @@ from turnkeep.actors.contracts.limits import HISTORY_PAGE
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.text import duration, visible
 from turnkeep.actors.session.schedules import Schedule, next_time
-from turnkeep.actors.session.status import SessionStatus
-from turnkeep.assembly import open_for_reading
+from turnkeep.actors.session.status import SessionStatus, status_of
+from turnkeep.assembly import open_for_reading, open_read_only_core
 from turnkeep.channels.terminal.escapes import one_line
 from turnkeep.cli.discovery import find_announcement
 from turnkeep.cli.output import age, show_json, show_table, tell
 from turnkeep.config.schema import Config
 from turnkeep.storage.contract import Topic
+from turnkeep.storage.locations import sqlite_path
+from turnkeep.storage.sqlite.lock import is_abandoned
 
 
 async def sessions(config: Config, arguments: Namespace) -> None:
     async with open_for_reading(config) as runtime:
         found = await _statuses(runtime, prefix=arguments.prefix)
+    found = await _as_left(config, found)
 
     if arguments.json:
         show_json([asdict(status) for status in found])
@@ -49,7 +52,7 @@ async def sessions(config: Config, arguments: Namespace) -> None:
 
 
 async def turns(config: Config, arguments: Namespace) -> None:
-    statuses = await _chosen(config, arguments.key, Topic.TURNS)
+    statuses = await _as_left(config, await _chosen(config, arguments.key, Topic.TURNS))
     found = [(each.key, turn) for each in statuses for turn in each.turns]
     if arguments.json:
         _show_records(found)
@@ -154,6 +157,23 @@ async def _chosen(config: Config, key: str | None, topic: Topic) -> list[Session
         return [status async for status in sessions_with(core_of(runtime).journal, topic)]
 
 
+async def _as_left(config: Config, statuses: list[SessionStatus]) -> list[SessionStatus]:
+    """A gateway that was killed could not mark its sessions as suspended, so their turns seem to run."""
+    if not (_has_no_gateway(config) and is_abandoned(sqlite_path(config.store))):
+        return statuses
+
+    async with open_read_only_core(config) as core:
+        return [
+            status_of(each.key, evolve(await core.state(each.key), suspended=True)) if each.turns else each
+            for each in statuses
+        ]
+
+
+def _has_no_gateway(config: Config) -> bool:
+    """A user's own program may have the store all the same, since it makes no announcement."""
+    return config.store_is_file and find_announcement(config) is None
+
+
 def _warn_if_stopped(config: Config, has_open_turns: bool) -> None:
-    if has_open_turns and config.store_is_file and find_announcement(config) is None:
+    if has_open_turns and _has_no_gateway(config):
         tell("No `turnkeep serve` is running on this store. Open turns go on when a gateway starts.")

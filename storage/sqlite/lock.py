@@ -8,6 +8,7 @@ import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from turnkeep.storage.contract import StoreBusy
 
@@ -32,6 +33,15 @@ def gateway_lock(store_path: str) -> Iterator[None]:
             with suppress(OSError):
                 os.unlink(path)
             os.close(descriptor)
+
+
+def is_abandoned(store_path: str) -> bool:
+    """Whether the last holder has gone. Trying the lock would tell too, but could turn a gateway away."""
+    try:
+        os.kill(int(Path(f"{store_path}-lock").read_bytes()), 0)
+    except (OSError, ValueError) as error:
+        return isinstance(error, FileNotFoundError | ProcessLookupError)
+    return False
 
 
 def _acquire(path: str, store_path: str) -> int:

@@ -1,11 +1,14 @@
 """A gateway and commands that run the user's own agent."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
 from tests.support.gateway import Gateway, wait_until
 from tests.support.providers import Say
+from tests.support.transcripts import numbered, transcript
 
 PARALLEL = """
 import asyncio, os, turnkeep, turnkeep.aio
@@ -69,6 +72,23 @@ broken = turnkeep.aio.on_asyncio(turnkeep.Agent(model=Broken()))
 
 def choose(key, name):
     return {"main": broken}[key]
+"""
+
+HOST = """
+import trio, turnkeep
+
+async def charge():
+    print("Begun.", flush=True)
+    await trio.sleep_forever()
+
+async def pay(run):
+    await run.step("charge", charge)
+
+async def main():
+    async with turnkeep.open_runtime(store="state.db", agent=turnkeep.Agent(loop=pay)) as runtime:
+        await (await runtime.session("k").send("Pay.")).wait()
+
+trio.run(main)
 """
 
 
@@ -154,7 +174,8 @@ def test_the_operator_approves_for_an_agent_that_a_chat_cannot(tmp_path):
     assert gateway.run("send", "k", 'call refund {"order": "A1"}').returncode == 1
 
     [approval] = gateway.json("approvals")
-    assert "Refunded A1." in gateway.run("approvals", "k", "--allow", approval["id"]).stdout
+    allowed = gateway.run("approvals", "k", "--allow", approval["id"])
+    assert ("Refunded A1." in allowed.stdout, allowed.stderr) == (True, "Allowed refund.\n")
 
 
 def test_a_command_without_the_agent_of_an_open_run_leaves_the_run_alone(tmp_path):
@@ -170,3 +191,31 @@ def test_a_command_without_the_agent_of_an_open_run_leaves_the_run_alone(tmp_pat
     gateway.run("send", "k", "Pay.", *flag)
     assert gateway.run("send", "k", "/stop").returncode == 0
     assert gateway.json("turns") == []
+
+
+def test_chat_and_the_import_of_a_folder_leave_alone_the_run_of_another_session(tmp_path):
+    gateway, flag = gateway_with(tmp_path, SUPPORT), ("--agent", "my_app:cashier")
+    gateway.run("send", "k", "Pay.", *flag)
+    (tmp_path / "old").mkdir()
+    transcript(tmp_path / "old/other.jsonl", numbered(2))
+    assert gateway.run("import", "old").returncode == 0
+
+    transcript(tmp_path / "old/k.jsonl", numbered(2))
+    for words in (("chat",), ("import", "old")):
+        result = gateway.run(*words, input="")
+        assert (result.returncode, "'k' has an open run" in result.stderr) == (2, True)
+        assert gateway.run(*words, *flag, input="").returncode == 0
+
+
+def test_a_turn_is_said_to_run_only_while_a_process_has_the_store(tmp_path):
+    gateway = gateway_with(tmp_path, HOST)
+    command = [sys.executable, "my_app.py"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as host:
+        try:
+            assert host.stdout.readline() == "Begun.\n"
+            assert [turn["why"] for turn in gateway.json("turns")] == ["runs charge"]
+        finally:
+            host.kill()
+
+    assert "waits for a gateway to start" in gateway.run("turns").stdout
+    assert gateway.json("sessions")[0]["turns"][0]["why"] == "waits for a gateway to start"

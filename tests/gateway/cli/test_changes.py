@@ -59,10 +59,11 @@ def test_a_command_leaves_other_sessions_open_turns_alone(running, fake):
         assert send.wait(60) == 130
         assert "The message is stored." in send.stderr.read()
     running.kill()
+    before = running.json("sessions")
 
     assert running.call("send", "k", "hi").stdout == "You said: hi\n"
     assert [(turn["session_key"], turn["text"]) for turn in running.json("turns")] == [("other", "first")]
-    assert "waits for the model" in running.call("turns", "other").stdout
+    assert running.json("sessions")[1:] == before
 
 
 def test_send_gets_its_reply_across_a_restart_on_another_port(running, fake):

@@ -27,6 +27,18 @@ test_recovery = table(
         at(11, Suspend(), effects=[]),
         at(12, Woke(), effects=["model"], run__interruptions=0),
     ),
+    a_stop_during_a_wait_cuts_nothing_short_so_nothing_is_resumed=Story(
+        at(10, send("a")),
+        at(11, replies(call("x", verdict="ask"))),
+        at(12, Suspend()),
+        at(13, Woke(), log=[], suspended=False),
+    ),
+    a_call_that_a_stop_cut_short_beside_a_wait_is_resumed=Story(
+        at(10, send("a")),
+        at(11, replies(call("x", verdict="ask"), call("y", repeatable=True))),
+        at(12, Suspend()),
+        at(13, Woke(), log=["note resumed: *"], effects=["call y"]),
+    ),
     stops_that_keep_cutting_a_call_end_the_run=Story(
         at(10, send("a")),
         at(11, replies(call("x", repeatable=True))),
