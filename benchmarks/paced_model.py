@@ -56,7 +56,8 @@ class PacedModel:
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.connections += 1
-        with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError):
+        # Before Python 3.12, asyncio logs a traceback for each handler that ends cancelled.
+        with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError):
             while length := re.search(rb"(?i)content-length: *(\d+)", await reader.readuntil(b"\r\n\r\n")):
                 content = json.loads(await reader.readexactly(int(length[1])))["messages"][-1]["content"]
                 question = content if isinstance(content, str) else content[-1]["text"]
