@@ -232,9 +232,12 @@ class Harness:
         memory, busy = self._world.memory, []
         for key, stored in list(self._commits.items()):
             state = decode_state(stored.commit.state, self._world.marks[key])
+            if state.purging and not await memory.snapshot(key):
+                continue
+
             deliveries = any(delivery.route.channel in channels for delivery in state.outbox)
             erasing = state.erasure and (state.erasure.ticket or state.suspended)
-            purging = state.purging and not state.outbox and await memory.snapshot(key)
+            purging = state.purging and not state.outbox
             work = state.open_turns() or state.jobs or state.hooks or state.peer_requests or state.summary
             if work or deliveries or erasing or purging or (memory.lease and await memory.inbox(key, 1)):
                 busy.append(key)

@@ -6,14 +6,14 @@ from contextlib import contextmanager
 
 import trio
 
-from turnkeep.actors.contracts.entries import JobEnded, Opened
 from turnkeep.actors.contracts.messages import Message
 from turnkeep.actors.contracts.tool import ToolError
 from turnkeep.actors.harness.checks.verdict import GuaranteeBroken
-from turnkeep.actors.harness.events import Logged, Stored, ToolRun
+from turnkeep.actors.harness.events import Logged, ToolRun
 from turnkeep.actors.harness.scenario import Harness
 from turnkeep.actors.harness.simulation.answers import unapproved_calls, wrong_answers
 from turnkeep.actors.harness.simulation.clients import Clients
+from turnkeep.actors.harness.simulation.deletes import incomplete_deletes, incomplete_purges
 from turnkeep.actors.harness.simulation.durations import wrong_durations
 from turnkeep.actors.harness.simulation.fake_agent import FakeAgent
 from turnkeep.actors.harness.simulation.fake_loop import Declined
@@ -57,7 +57,8 @@ async def audit(
         *mixed_tenants(plan, harness, agent.tenants),
         *wrong_usage(plan, harness),
         *agent.loop.problems(),
-        *_incomplete_deletes(timeline),
+        *incomplete_deletes(timeline),
+        *incomplete_purges(timeline),
         *await misplaced_large_things(harness),
         *wrong_durations(plan, timeline),
         *_needless_lease_losses(plan, warnings),
@@ -79,8 +80,9 @@ def _wrong_outcomes(harness: Harness, clients: Clients) -> Iterator[str]:
 
     for say, outcome in clients.outcomes:
         entries = harness.entries(say.key)
-        [stored] = [entry for entry in entries if isinstance(entry, Message) and say.id in entry.settles]
-        if outcome.status != stored.status or outcome.message not in (None, stored):
+        # After a purge, a resent message is a new turn.
+        stored = [entry for entry in entries if isinstance(entry, Message) and say.id in entry.settles]
+        if not any(outcome.status == each.status and outcome.message in (None, each) for each in stored):
             yield f"in {say.key!r}, the sender of {say.id} heard another outcome than was stored"
 
 
@@ -101,27 +103,3 @@ def _needless_lease_losses(plan: Plan, warnings: list[str]) -> Iterator[str]:
         for fault in plan.store_troubles
     ):
         yield from (f"The store was in reach. {text}" for text in warnings if "lease ended" in text)
-
-
-def _incomplete_deletes(timeline: Timeline) -> Iterator[str]:
-    """A delete erases all before it, and reaches the session's subagents."""
-    erased: dict[str, int] = {}
-    deleted: dict[str, int] = {}
-    children: dict[str, set[str]] = {}
-    doomed: set[str] = set()
-
-    for stored in timeline.of(Stored):
-        key = stored.key
-        erased[key] = max(erased.get(key, 0), stored.commit.erase_through)
-        for entry in stored.entries:
-            if isinstance(entry, JobEnded) and entry.child:
-                children.setdefault(key, set()).add(entry.child)
-            elif isinstance(entry, Opened) and entry.reason == "deleted":
-                deleted[key] = entry.seq - 1
-                doomed |= children.get(key, set())
-
-    for key, through in deleted.items():
-        if erased[key] < through:
-            yield f"{key!r} was deleted through #{through}, and erased only through #{erased[key]}."
-    for key in sorted(doomed - deleted.keys()):
-        yield f"{key!r} outlived the deletion of its parent."

@@ -13,7 +13,7 @@ from turnkeep.actors.contracts.entries import Compacted
 from turnkeep.actors.contracts.messages import Image, Message, Text, ToolCall
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.replies import Route
-from turnkeep.actors.harness.events import ToolRun
+from turnkeep.actors.harness.events import Purged, ToolRun
 from turnkeep.actors.harness.scenario import Harness
 from turnkeep.actors.harness.simulation.fake_agent import Staged
 from turnkeep.actors.harness.simulation.fake_loop import WAIT_NAME
@@ -61,10 +61,13 @@ class Clients:
         """Wait for an accepted message as its sender would, at whichever gateway is there."""
         self.waiting.append(say)
         while (outcome := await self._persist(say, lambda session: session.turn(say.id).wait())) is None:
+            if any(purged.key == say.key for purged in self._harness.timeline.of(Purged)):
+                break
             await trio.sleep(RETRY_SECONDS[-1])
 
         self.waiting.remove(say)
-        self.outcomes.append((say, outcome))
+        if outcome:
+            self.outcomes.append((say, outcome))
 
     async def ask(self, ask: Ask) -> None:
         await self._persist(ask, lambda session: self._request(session, ask))
@@ -95,6 +98,8 @@ class Clients:
                 await session.reset(id=id)
             case "delete":
                 await session.delete(id=id)
+            case "purge":
+                await session.delete(purge=True, id=id)
             case "inject":
                 await session.inject(f"Note {id}.", id=id)
             case "set_state":

@@ -126,6 +126,7 @@ class FakeAgent:
             hooks=[] if plan.hooks == "none" else self._hooks(),
             settings=_settings(plan),
         )
+        harness._world.agent = evolve(harness._world.agent, choices=[_Billed("choice", harness.model)])
 
     async def _choose(self, key: str, name: str | None) -> Agent:
         self._choices += 1

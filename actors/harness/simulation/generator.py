@@ -65,11 +65,17 @@ THEMES = (
     _Theme(),
     _Theme(("spawn", "guarded"), ("allow", "deny", "abort_oldest"), ("/approve", "/approve always", "/stop")),
     _Theme(("spawn", "job"), ("kill_job", "delete", "abort"), ("/new", "/stop")),
+    _Theme(("spawn", "job", "ship"), ("purge", "purge", "fork"), crashes=2),
     _Theme(("overflow", "lookup"), ("import", "import_summary", "fork"), ("/compact", "/undo"), True),
-    _Theme(("remind", "job"), ("repeat", "cron", "unschedule", "delete", "reset"), ("/new",)),
+    _Theme(
+        ("remind", "job"),
+        ("repeat", "cron", "unschedule", "delete", "reset"),
+        ("/new", "/schedules add in 5s A reminder."),
+    ),
     _Theme(("think",), ("set_large_state", "delete", "reset", "fork"), ("/new", "/undo"), photos=0.6),
     _Theme(("stuck", "stuck", "lookup"), ("reset", "abort"), ("/new", "/stop")),
     _Theme(("busy", "hang", "think"), jumps=6),
+    _Theme(("busy", "refuse", "cut", "spawn"), commands=("/model choice", "/model scripted", "/new")),
     _Theme(
         WAITS,
         ("complete", "complete", "complete_latest", "complete_latest", "allow", "allow_edited", "kill_job"),

@@ -11,6 +11,7 @@ Request = Literal[
     "abort_oldest",
     "reset",
     "delete",
+    "purge",
     "inject",
     "set_state",
     "set_large_state",

@@ -264,3 +264,10 @@ def forget_what_subagents_use(patch):
 
 def drop_answers(patch):
     patch.setitem(RULES, waits.Complete, [lambda draft, request: {}])
+
+
+def purge_no_subagent(patch):
+    async def skip(scope, purging):
+        pass
+
+    patch.setattr("turnkeep.actors.effects.purge._purge_children", skip)

@@ -79,6 +79,7 @@ def test_it_catches_a_missing_safeguard(monkeypatch, remove, guarantee, words):
         (sabotage.let_deadlines_follow_the_wall_clock, "hang.*Jump", "a deadline of"),
         (sabotage.let_retries_follow_the_wall_clock, "busy.*Jump", "a retry that was to wait"),
         (sabotage.leave_blobs_behind, "photo.*delete", "nothing names it"),
+        (sabotage.purge_no_subagent, "spawn.*'purge'", "outlived the purge"),
         (sabotage.leave_parts_behind, "large_state", "nothing names it"),
         (sabotage.forget_the_results_of_steps, "both.*agent='loop'", "ran after its result was stored"),
         (
