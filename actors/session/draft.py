@@ -32,6 +32,8 @@ class LogState:
     """The latest ticket. They only rise."""
     updated: float = 0.0
     """Never goes back, even if the clock does, because marks are forgotten in this order."""
+    ahead: float = 0.0
+    """By how much `updated` was ahead of the clock at the last change."""
     alarm: float = 0.0
     """When the next timer is due, or 0."""
     suspended: bool = False

@@ -28,7 +28,7 @@ def woke(draft: Draft[DraftState], report: Woke) -> None:
     last_moved = runs.last_moved(run, state.calls) if run else 0.0
 
     state.suspended = False
-    _interrupt(draft, Interruption(min(state.updated, draft.now), counted=True))
+    _interrupt(draft, Interruption(min(state.updated - state.ahead, draft.now), counted=True))
 
     if draft.state.run and was_working and report.after_lost_lease:
         _count_lease_loss(draft, draft.state.run)

@@ -92,6 +92,7 @@ def step(
         return Step(state, draft.writes, answer)
 
     draft.state.updated, draft.state.clock = max(now, state.updated), clock
+    draft.state.ahead = draft.state.updated - now
     return Step(State(**vars(draft.state)), draft.writes, answer)
 
 

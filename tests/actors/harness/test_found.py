@@ -1,11 +1,14 @@
 """What the simulation has found, as scenarios that do not depend on a seed."""
 
+from functools import partial
+
+import pytest
 import trio
 
 from turnkeep import Agent, Message, Settings, StoreError, Text, ToolCall
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.session.history_edits import Append
-from turnkeep.testing import Hold, call, stall
+from turnkeep.testing import Hold, call, open_harness, stall
 
 
 async def test_a_compaction_keeps_a_call_that_an_import_came_after(harness):
@@ -78,3 +81,29 @@ async def test_the_agent_of_a_resumed_hook_is_not_taken_for_the_sessions_own(har
     await harness.settle()
 
     assert (await chat.ask("/new")).text == "Started a new conversation."
+
+
+@pytest.mark.parametrize("down_for", [100, 1_000])
+async def test_downtime_is_not_charged_to_a_run_after_the_clock_was_set_back(harness, down_for):
+    harness.configure(settings=Settings(timeout=30))
+    harness.model.script("Before.", stall(), "After.")
+    chat = harness.session()
+    await chat.ask("One")
+    await harness.jump_clock(-600)
+    turn = await chat.send("Two")
+
+    harness.gateways[0].kill(restart_after=down_for)
+
+    assert (await turn.wait()).text == "After."
+
+
+async def test_a_session_is_at_rest_once_a_stopping_gateway_has_purged_it(autojump_clock):
+    async with open_harness(gateways=2) as harness, trio.open_nursery() as nursery:
+        await harness.session().ask("Hello")
+        nursery.start_soon(partial(harness.session().delete, purge=True))
+        await harness.sleep(1)
+
+        await harness.gateways[0].stop(0)
+        await harness.settle()
+
+        assert not (await harness.session().status()).updated
