@@ -1,5 +1,6 @@
 """The rows of a session's log, which a watcher yields. `turnkeep.Message` is one too."""
 
+from turnkeep.actors.contracts.approvals import ApprovalRequest
 from turnkeep.actors.contracts.entries import (
     Compacted,
     Foreign,
@@ -15,6 +16,7 @@ from turnkeep.actors.contracts.entries import (
 from turnkeep.actors.contracts.messages import Entry
 
 __all__ = [
+    "ApprovalRequest",
     "Compacted",
     "Entry",
     "Foreign",

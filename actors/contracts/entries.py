@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from attrs import frozen
 
+from turnkeep.actors.contracts.approvals import ApprovalEnd
 from turnkeep.actors.contracts.hooks import ResetReason
 from turnkeep.actors.contracts.messages import Entry, Message
 
@@ -41,6 +42,9 @@ class Noted(Entry):
     started: float = 0.0
     model: str = ""
     """For `retry` and `model_failed`: the model whose call failed."""
+    approval_id: str = ""
+    decision: ApprovalEnd | None = None
+    """For `approval`: how the one with that id ended."""
 
 
 @frozen

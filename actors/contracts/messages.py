@@ -4,6 +4,8 @@ from typing import Any, Literal, get_args
 
 from attrs import fields, frozen
 
+from turnkeep.actors.contracts.approvals import ApprovalRequest
+
 Role = Literal["user", "assistant", "tool", "system"]
 Status = Literal["answered", "failed", "timed_out", "aborted"]
 
@@ -155,6 +157,7 @@ class Message(Entry):
     """For a typed answer: the name that the session's agent was chosen by."""
     native: str = ""
     """What a framework needs to get its own message back. The view drops it where it edits the content."""
+    approval: ApprovalRequest | None = None
 
     @property
     def text(self) -> str:

@@ -5,7 +5,7 @@ from typing import TypedDict
 
 from attrs import astuple, define, evolve, frozen
 
-from turnkeep.actors.contracts.approvals import Approval, Decision
+from turnkeep.actors.contracts.approvals import Approval, ApprovalRequest, Decision
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.text import duration, visible
 from turnkeep.actors.contracts.tool import ToolError
@@ -71,16 +71,22 @@ def _allowance(agent: str, call: Call) -> str:
     return dumps([agent, call.tool]) if agent else call.tool
 
 
-def require(draft: Draft[ApprovalsState], call: Call) -> None:
-    if _allowance(draft.agent.chosen_by, call) not in draft.state.allowed_tools:
-        expires = draft.now + draft.settings.approval_timeout
+def _is_allowed(draft: Draft[ApprovalsState], call: Call) -> bool:
+    return _allowance(draft.agent.chosen_by, call) in draft.state.allowed_tools
+
+
+def require(draft: Draft[ApprovalsState], *calls: Call) -> None:
+    expires = draft.now + draft.settings.approval_timeout
+    asking = [call for call in calls if not _is_allowed(draft, call)]
+    for call in asking:
         waits.begin(draft, call, Waiting("approval", expires))
-        announce(draft, Approval(call.id, draft.key, call.tool, call.arguments, expires))
+        approval = Approval(call.id, draft.key, call.tool, call.arguments, expires)
+        announce(draft, approval, with_next=call is not asking[-1])
 
 
 def require_later(draft: Draft[ApprovalsState], call: Call) -> None:
     """The call becomes a job that starts once it is approved, so the conversation goes on."""
-    if _allowance(draft.agent.chosen_by, call) in draft.state.allowed_tools:
+    if _is_allowed(draft, call):
         return
 
     try:
@@ -93,10 +99,12 @@ def require_later(draft: Draft[ApprovalsState], call: Call) -> None:
     approval = Approval(call.id, draft.key, call.tool, call.arguments, job.deadline)
     jobs.change(draft, job, evolve(job, call=call, approvals=(approval,)))
     tool_calls.finish(draft, call, dumps({**started, "status": "waiting for approval"}), "returned")
-    announce(draft, approval)
+    announce(draft, approval, put_off=True)
 
 
-def announce(draft: Draft[ApprovalsState], approval: Approval) -> None:
+def announce(
+    draft: Draft[ApprovalsState], approval: Approval, *, put_off: bool = False, with_next: bool = False
+) -> None:
     own = approval.session_key == draft.key
     text = (
         f"{'The agent' if own else 'A subagent'} asks to use {approval.tool} with:\n"
@@ -114,6 +122,7 @@ def announce(draft: Draft[ApprovalsState], approval: Approval) -> None:
         call_id=approval.id,
         tool=approval.tool,
         turn=turns[0].id if turns else "",
+        approval=ApprovalRequest(approval.arguments, in_chat, put_off, with_next),
     )
     if in_chat:
         outbox.send(draft, message, [turn.route for turn in turns] or [draft.state.route])
@@ -170,13 +179,12 @@ def _check_arguments(draft: Draft[ApprovalsState], approval: Approval, arguments
 def _decide(draft: Draft[ApprovalsState], call: Call, request: Resolve, agent: str) -> Call | None:
     """Record who decided what. Returns the call as it is to run, if it is."""
     is_edited = request.decision != "deny" and request.arguments not in ("", call.arguments)
-    record = (
-        f"{call.tool} ({call.id}): {request.decision}",
+    details = (
         request.by and f" by {request.by}",
         f", with the arguments {request.arguments}" * is_edited,
         request.reason and f". Reason: {request.reason}",
     )
-    draft.note("approval", "".join(record), started=call.since)
+    waits.note_decision(draft, call, request.decision, "".join(details))
 
     if request.decision == "deny":
         return None

@@ -24,7 +24,7 @@ from turnkeep.actors.session.runs import Choosing, Loop
 from turnkeep.actors.session.state import State
 from turnkeep.actors.session.step import RULES
 from turnkeep.actors.session.tool_loop import ToolLoop
-from turnkeep.actors.session.upgrades import upgrade_state
+from turnkeep.actors.session.upgrades import upgrade_entry, upgrade_state
 from turnkeep.storage.contract import Row
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def as_written(row: Row) -> Entry:
     with _reading(f"Entry {row.seq}"):
         body = json.loads(row.body)
         body.update(seq=row.seq, generation=row.generation, at=row.at)
-        return rebuild(body, _ENTRY_CLASSES[row.kind])
+        return rebuild(upgrade_entry(body), _ENTRY_CLASSES[row.kind])
 
 
 def encode(record: State | KeyedRequest) -> str:

@@ -146,10 +146,10 @@ class Draft(Generic[Part]):
             return retry_after + jitter / 4
         return min(2.0 ** min(failures - 1, 16), limits.LONGEST_BACKOFF) * (1 - jitter / 2)
 
-    def note(self, event: NoteEvent, text: str, *, started: float = 0.0, model: str = "") -> None:
+    def note(self, event: NoteEvent, text: str, **fields: Any) -> None:
         """Record something for the operator, about the present run if there is one."""
         turn, run = self.state.present_run()
-        self.append(Noted(event, text, turn, run, started, model))
+        self.append(Noted(event, text, turn, run, **fields))
 
 
 def derive_id(*parts: object) -> str:

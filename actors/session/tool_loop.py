@@ -120,10 +120,9 @@ def model_replied(draft: Draft[SubagentsState], report: ModelReplied) -> None:
     for checked in report.calls:
         if checked.refusal:
             tool_calls.finish(draft, checked.call, checked.refusal, "denied")
-        elif checked.verdict == "ask":
-            approvals.require(draft, checked.call)
         elif checked.verdict == "ask-later":
             approvals.require_later(draft, checked.call)
+    approvals.require(draft, *[checked.call for checked in report.calls if checked.verdict == "ask"])
 
 
 def _conclude(

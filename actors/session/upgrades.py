@@ -1,6 +1,22 @@
-"""States of earlier formats, brought up to date as they are read. The next commit stores the new form."""
+"""Records of earlier formats, brought up to date as they are read. The next commit stores a state anew."""
 
+import re
 from typing import Any
+
+_ASKED = re.compile(r"```json\n(.*)\n```\nAnswer within .*: /approve ")
+_DECIDED = re.compile(r" \((\w+)\): (allow-once|allow-always|deny|expired)")
+
+
+def upgrade_entry(entry: dict[str, Any]) -> dict[str, Any]:
+    # Format 1 had only in words what an approval asked, and how it ended.
+    asks = entry.get("label") == "approval" and "call_id" in entry and "approval" not in entry
+    if asks and (asked := _ASKED.search(entry["content"][0]["text"])):
+        entry["approval"] = {"arguments": asked[1], "in_chat": True}
+
+    decides = entry.get("event") == "approval" and "decision" not in entry
+    if decides and (decided := _DECIDED.search(entry["text"])):
+        entry["approval_id"], entry["decision"] = decided.groups()
+    return entry
 
 
 def upgrade_state(state: dict[str, Any]) -> dict[str, Any]:

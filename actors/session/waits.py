@@ -9,6 +9,7 @@ import math
 from attrs import define, evolve, frozen
 
 from turnkeep.actors.contracts import limits
+from turnkeep.actors.contracts.approvals import ApprovalEnd
 from turnkeep.actors.contracts.entries import Opened
 from turnkeep.actors.contracts.messages import Entry, Message
 from turnkeep.actors.contracts.refusal import Refused
@@ -186,13 +187,18 @@ def _take_early(draft: Draft[WaitsState], id: str) -> None:
             draft.state.early = without(draft.state.early, early)
 
 
+def note_decision(draft: Draft[WaitsState], call: Call, decision: ApprovalEnd, details: str = "") -> None:
+    text = f"{call.tool} ({call.id}): {decision}{details}"
+    draft.note("approval", text, started=call.since, approval_id=call.id, decision=decision)
+
+
 def expire(draft: Draft[WaitsState]) -> None:
     for call in draft.state.calls:
         if call.waiting is None or call.waiting.expires > draft.now:
             continue
 
         if call.waiting.kind == "approval":
-            draft.note("approval", f"{call.tool} ({call.id}): expired", started=call.since)
+            note_decision(draft, call, "expired")
             tool_calls.finish(draft, call, "The approval for this call expired. It was not run.", "denied")
         elif call.waiting.kind == "time":
             tool_calls.finish(draft, call, "The time has come.", "returned", "null")
@@ -204,7 +210,7 @@ def expire(draft: Draft[WaitsState]) -> None:
         if job.deadline <= draft.now and job.kind == "wait":
             jobs.end(draft, job, "timed_out", EXPIRED)
         elif job.deadline <= draft.now and job.call and job.approvals:
-            draft.note("approval", f"{job.call.tool} ({job.id}): expired", started=job.started)
+            note_decision(draft, evolve(job.call, since=job.started), "expired")
             jobs.end(draft, job, "timed_out", "The approval for this call expired. It was not run.")
 
 

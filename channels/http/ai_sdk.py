@@ -1,6 +1,6 @@
 """The AI SDK's UI message stream, which `useChat` reads."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from turnkeep.actors.api.session import Session
@@ -13,12 +13,11 @@ from turnkeep.channels.http.calls import Call
 from turnkeep.channels.http.exchange import event as sse
 from turnkeep.channels.http.intake import Verdict, decide, submit
 from turnkeep.channels.http.lookups import has_turn, is_settled, latest_turn, opening_of
-from turnkeep.channels.http.open_calls import Called, Returned
+from turnkeep.channels.http.open_calls import Called, Paused, Returned
 from turnkeep.channels.http.problems import invalid
 from turnkeep.channels.http.progress import (
     Ended,
     Event,
-    Paused,
     Progress,
     Restarted,
     Retracted,
@@ -31,16 +30,18 @@ from turnkeep.channels.http.prompts import Prompt, optional, read_prompt, refuse
 # The client shows such a call, and does not run it.
 RUN_HERE = {"providerExecuted": True}
 
+# The client sends its verdicts only once every other call has an output. The real one replaces this.
+NO_RESULT_YET = {"type": "tool-output-available", "output": "This call has no result yet.", **RUN_HERE}
+
 
 async def send(call: Call) -> None:
     refuse_unsupported(call.body, {"tools": ()})
     session = call.peer.session(required(call.body, "id", str))
     messages = required(call.body, "messages", list)
 
-    if verdicts := list(_verdicts(messages[-1])):
-        turn_id = await decide(call, session, verdicts)
-        progress = await progress_of(session, turn_id, verdicts[-1].approval_id)
-        await _stream(call, progress)
+    if verdicts := dict(_verdicts(messages[-1])):
+        turn_id, approval_id = await decide(call, session, list(verdicts.values()))
+        await _stream(call, await progress_of(session, turn_id, approval_id), verdicts)
         return
 
     prompt = await read_prompt(call, "messages", messages, is_copy=True)
@@ -73,25 +74,29 @@ async def _refuse_rewriting(call: Call, session: Session, turn_id: str, prompt: 
         raise invalid("messageId", "names a stored message, which cannot be edited. Send a new message.")
 
 
-def _verdicts(message: Any) -> Iterator[Verdict]:
+def _verdicts(message: Any) -> Iterator[tuple[str, Verdict]]:
+    """Each with the id of its call."""
     match message:
         case {"role": "assistant", "parts": list(parts)}:
             for part in parts:
                 match part:
                     case {
                         "state": "approval-responded",
+                        "toolCallId": str(call_id),
                         "approval": {"id": str(id), "approved": bool(approved), **rest},
                     }:
-                        yield Verdict(id, approved, optional(rest, "reason", str) or "")
+                        yield call_id, Verdict(id, approved, optional(rest, "reason", str) or "")
 
 
-async def _stream(call: Call, progress: Progress) -> None:
+async def _stream(call: Call, progress: Progress, answered: Container[str] = ()) -> None:
+    """`answered` are the calls whose verdicts the client holds."""
     exchange, session, chunks = call.exchange, progress.session, _Chunks()
 
     async def take(event: Event) -> bool:
         if isinstance(event, Paused):
             pending = {approval.id for approval in (await session.status()).approvals}
-            event = Paused({id: called for id, called in event.approvals.items() if id in pending})
+            approvals = {id: called for id, called in event.approvals.items() if id in pending}
+            event = Paused(approvals, tuple(called for called in event.open if called.id not in answered))
             if not (call.may_approve and event.approvals):
                 return False
         await exchange.write("".join(map(sse, chunks.of(event))))
@@ -140,8 +145,11 @@ class _Chunks:
                     if isinstance(file, File):
                         url = f"data:{file.media_type};base64,{file.data}"
                         yield {"type": "file", "mediaType": file.media_type, "url": url}
-            case Paused(approvals):
+            case Paused(approvals, calls):
                 yield from self._retract()
+                for called in calls:
+                    if called not in approvals.values():
+                        yield {**NO_RESULT_YET, "toolCallId": called.id}
                 for id, called in approvals.items():
                     yield _input(called)
                     yield {"type": "tool-approval-request", "approvalId": id, "toolCallId": called.id}

@@ -14,8 +14,9 @@ from turnkeep.actors.session.history_edits import Append
 from turnkeep.channels.control.protocol import methods
 from turnkeep.channels.http import retries
 from turnkeep.channels.http.calls import Call
-from turnkeep.channels.http.lookups import has_turn, is_settled, latest_turn, turn_that_asked
-from turnkeep.channels.http.progress import Paused, progress_of
+from turnkeep.channels.http.lookups import has_turn, is_settled, last_asked, latest_turn
+from turnkeep.channels.http.open_calls import Paused
+from turnkeep.channels.http.progress import progress_of
 from turnkeep.channels.http.prompts import Prompt
 
 NEW_KEYS = "conv_"
@@ -140,14 +141,17 @@ def _scrubbed(session: Session, message: Message) -> Message:
     return evolve(message, content=(*[Text(text)] * bool(text), *_attachments(message)))
 
 
-async def decide(call: Call, session: Session, verdicts: Sequence[Verdict]) -> str:
-    """The id of the turn that goes on. A verdict that comes second changes nothing, as in a retry."""
+async def decide(call: Call, session: Session, verdicts: Sequence[Verdict]) -> tuple[str, str]:
+    """The ids of the turn that goes on, and of the approval after which it does.
+
+    A verdict that comes second changes nothing, as in a retry.
+    """
     if not call.may_approve:
         raise Refused("This caller may not answer approvals.", "forbidden")
-    turn_id = await turn_that_asked(session, verdicts[-1].approval_id)
+    answered = {verdict.approval_id for verdict in verdicts}
+    turn_id, latest = await last_asked(session, answered)
 
     events = await (await progress_of(session, turn_id)).so_far()
-    answered = {verdict.approval_id for verdict in verdicts}
     pauses = [set(event.approvals) for event in events if isinstance(event, Paused)]
     asked = {id for ids in pauses if ids & answered for id in ids}
 
@@ -167,4 +171,4 @@ async def decide(call: Call, session: Session, verdicts: Sequence[Verdict]) -> s
         except Refused as refusal:
             if refusal.code != "not_found":
                 raise
-    return turn_id
+    return turn_id, latest

@@ -1,6 +1,6 @@
 """Finds turns in a session's log, from its end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import aclosing
 
 from turnkeep.actors.api.core import core_of
@@ -8,6 +8,7 @@ from turnkeep.actors.api.session import Session
 from turnkeep.actors.context.journal import erased_through
 from turnkeep.actors.contracts.messages import Entry, Message
 from turnkeep.actors.contracts.refusal import Refused
+from turnkeep.actors.contracts.text import preview
 from turnkeep.actors.session.blobs import message_in
 
 READ_AT_ONCE = 16
@@ -66,13 +67,21 @@ async def opening_of(session: Session, turn_id: str) -> Entry:
     raise Refused(f"Session {session.key!r} has no turn {turn_id!r}, or it has been erased.", "not_found")
 
 
-async def turn_that_asked(session: Session, approval_id: str) -> str:
-    def asks(entry: Entry) -> bool:
-        return isinstance(entry, Message) and entry.label == "approval" and entry.call_id == approval_id
+async def last_asked(session: Session, approval_ids: Collection[str]) -> tuple[str, str]:
+    """The ids of the turn that asked for the latest of these approvals, and of that approval."""
 
-    entry = await last_entry(session, asks)
-    if not isinstance(entry, Message) or not entry.turn:
-        raise Refused(
-            f"No turn of this session has asked for an approval {approval_id[:100]!r}.", "not_found"
-        )
-    return entry.turn
+    def asks(entry: Entry) -> bool:
+        request = entry.approval if isinstance(entry, Message) and entry.call_id in approval_ids else None
+        return request is not None and not request.put_off
+
+    question = await last_entry(session, asks)
+    if not isinstance(question, Message) or not question.turn:
+        ids = preview(", ".join(sorted(approval_ids)))
+        raise Refused(f"No turn of this session has waited for the approval {ids!r}.", "not_found")
+
+    # The question names the run's first turn. A client follows the latest, such as its answer to the agent.
+    def enters_run(entry: Entry) -> bool:
+        return isinstance(entry, Message) and entry.role in ("user", "system") and bool(entry.run)
+
+    latest = turn_opened_by(await last_entry(session, enters_run, question.seq))
+    return latest or question.turn, question.call_id

@@ -12,13 +12,14 @@ from attrs import frozen
 
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.api.session import Session
+from turnkeep.actors.contracts.approvals import ApprovalRequest
 from turnkeep.actors.contracts.entries import Noted
 from turnkeep.actors.contracts.messages import NO_USAGE, Entry, Message, Usage
 from turnkeep.actors.contracts.refusal import Refused
 from turnkeep.actors.contracts.streams import Delta
 from turnkeep.channels.http.calls import Call
 from turnkeep.channels.http.lookups import opening_of
-from turnkeep.channels.http.open_calls import Called, OpenCalls, Returned
+from turnkeep.channels.http.open_calls import Called, OpenCalls, Paused, Returned
 
 
 @frozen
@@ -43,13 +44,6 @@ class Said:
     """The present message is stored. But for white space, its text is what was written."""
 
     text: str
-
-
-@frozen
-class Paused:
-    """The turn can go no further until these calls are decided."""
-
-    approvals: dict[str, Called]
 
 
 @frozen
@@ -141,14 +135,10 @@ class _Reader:
 
     def read(self, item: object) -> list[Event]:
         events = list(self._events(item))
-        if approvals := self._calls.take_approvals():
-            events.append(Paused(approvals))
         if not self._left_out_until:
             return events
 
-        # The approval may have been decided before the turn came to a pause.
-        is_decided = isinstance(item, Noted) and self._left_out_until in item.text
-        if is_decided or self._left_out_until in approvals:
+        if any(isinstance(event, Paused) and self._left_out_until in event.approvals for event in events):
             self._left_out_until = ""
         return [event for event in events if isinstance(event, Ended)]
 
@@ -161,8 +151,8 @@ class _Reader:
                 yield Ended(item.at, item.run_usage or NO_USAGE, item)
             case Message(role="user") if item.turn == self._turn_id:
                 self._run = item.run
-            case Message(label="approval") if self._run and item.turn:
-                yield from self._calls.ask(item)
+            case Message(approval=ApprovalRequest(put_off=False) as request) if self._run and item.turn:
+                yield from self._calls.ask(item, request)
             case Message(label="question") if self._run:
                 yield from self._say(item.text)
                 yield Ended(item.at, NO_USAGE)
@@ -178,7 +168,7 @@ class _Reader:
                 self._written.clear()
                 yield Restarted()
             case Noted(event="approval"):
-                self._calls.decide(item.text)
+                self._calls.decide(item)
             case Message(role="assistant"):
                 yield from self._say(item.text)
                 yield from self._calls.open(item)

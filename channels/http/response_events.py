@@ -9,12 +9,11 @@ from turnkeep.actors.contracts.messages import Message, Usage
 from turnkeep.actors.session.draft import derive_id
 from turnkeep.channels.control.protocol.wire import Json
 from turnkeep.channels.http.exchange import event as sse
-from turnkeep.channels.http.open_calls import Called, Returned
+from turnkeep.channels.http.open_calls import Called, Paused, Returned
 from turnkeep.channels.http.problems import Problem
 from turnkeep.channels.http.progress import (
     Ended,
     Event,
-    Paused,
     Restarted,
     Retracted,
     Said,

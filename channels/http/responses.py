@@ -104,7 +104,8 @@ async def _store(call: Call) -> ResponseId:
         raise invalid(
             "input", "may answer approvals only alone, with `conversation` or `previous_response_id`."
         )
-    return ResponseId(session.key, await decide(call, session, verdicts), model, verdicts[-1].approval_id)
+    turn_id, approval_id = await decide(call, session, verdicts)
+    return ResponseId(session.key, turn_id, model, approval_id)
 
 
 async def _place(call: Call) -> tuple[Session | None, str]:

@@ -109,9 +109,8 @@ class Narrator:
     def _activity(self, message: Message) -> str:
         if not self.open_turns:
             return ""
-        if message.label == "approval":
-            is_offered = message.text.endswith(f"/deny {message.call_id}")
-            return "waiting for /approve or /deny" if is_offered else "waiting for approval"
+        if message.approval:
+            return "waiting for /approve or /deny" if message.approval.in_chat else "waiting for approval"
         if message.label == "question":
             return "waiting for your answer"
         return f"running {', '.join(call.name for call in message.calls)}" if message.calls else "working"

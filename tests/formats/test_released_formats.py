@@ -65,6 +65,8 @@ async def assert_whole_and_working(location, histories, tmp_path):
         )
 
         [approval] = (await session("approval").status()).approvals
+        asked = (await session("approval").history()).messages[-1].approval
+        assert (asked.arguments, asked.in_chat) == (approval.arguments, True)
         await session("approval").resolve(approval.id, "allow-once")
         await session("approval").turn("asks").wait()
         assert [file.read_text() for file in tmp_path.glob("approval-*/a.txt")] == ["hi"]

@@ -193,5 +193,15 @@ def test_a_state_of_format_1_is_upgraded_whole(old, new, tickets):
     assert sorted(wanted(state)) == tickets
 
 
+@pytest.mark.parametrize(
+    ("words", "decision"),
+    [("allow-once", "allow-once"), ("deny by a (b): allow-always", "deny"), ("expired", "expired")],
+)
+def test_a_decision_of_format_1_gets_its_fields_from_its_words(words, decision):
+    body = {"event": "approval", "text": f"exec (fd91): {words}"}
+    note = codec.from_row(Row(7, 1, 1.0, "noted", json.dumps(body)))
+    assert (note.approval_id, note.decision) == ("fd91", decision)
+
+
 if __name__ == "__main__":
     RECORDS.write_text(json.dumps(stored_records(), indent=1, sort_keys=True) + "\n")

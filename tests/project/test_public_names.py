@@ -25,8 +25,8 @@ PROMISED = {
     "turnkeep.asgi": "Caller Request app",
     "turnkeep.client": "Client Follower Session Turn connect events methods records results",
     "turnkeep.control": "CannotListen Control ControlLimits ControlSettings Token open_control",
-    "turnkeep.entries": """Compacted Entry Foreign JobEnded Noted Opened Origin Queued Trimmed Undone
-        Withheld""",
+    "turnkeep.entries": """ApprovalRequest Compacted Entry Foreign JobEnded Noted Opened Origin Queued
+        Trimmed Undone Withheld""",
     "turnkeep.hooks": "ApprovalEvent UsageEvent ContextEvent HookEvent ResetEvent SettledEvent ToolEvent",
     "turnkeep.telegram": "TelegramChannel TelegramSettings",
     "turnkeep.testing": """AgentOptions ChannelConformance Chat FakeChannel FakeCommands Gateway

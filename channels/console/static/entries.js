@@ -5,7 +5,6 @@ import { blocksOf, filesOf, fold, verbatim } from "./blocks.js";
 import { toolCall } from "./calls.js";
 import { button, element, icon } from "./dom.js";
 import { markdown } from "./markdown.js";
-import { decisionIn } from "./spans.js";
 import { toneOf } from "./states.js";
 import { clipped, preview, withoutTerminalCodes } from "./text.js";
 import { timestamp } from "./time.js";
@@ -83,8 +82,7 @@ const hasWords = (message) => callsOf(message).length < message.content.length;
 
 /** The result of a call that never ran follows the note of the decision. */
 function refusalsIn(entries) {
-  const refusal = (note) => note?.event === "approval" && REFUSALS[decisionIn(note.text)];
-  return new Map(entries.map((entry, index) => [entry, refusal(entries[index - 1])]));
+  return new Map(entries.map((entry, index) => [entry, REFUSALS[entries[index - 1]?.decision]]));
 }
 
 function callsOf(entry) {

@@ -23,11 +23,6 @@ export function barsOf({ spans, status }, now) {
   return bars.filter((bar) => bar.kind !== "wait" || bar.open || bar.end - bar.start >= SHORTEST_WAIT);
 }
 
-/** From the note that records an approval's end. */
-export function decisionIn(text = "") {
-  return /\): ([a-z-]+)/.exec(text)?.[1];
-}
-
 export function tokensOf({ spans }) {
   return spans.reduce((sum, { usage }) => sum + tokensIn(usage), 0);
 }
@@ -45,7 +40,7 @@ function describe(span, earlier) {
     case "retry":
       return { kind: "failure", label: "Model failed", cause: span.text };
     case "approval":
-      return { kind: "approval", label: DECISIONS[decisionIn(span.text)] ?? "Approval" };
+      return { kind: "approval", label: DECISIONS[span.decision] ?? "Approval" };
     case "tool":
       if (span.waiting) return { kind: "held", label: span.name };
       return { kind: span.error ? "failure" : "tool", label: span.name, cause: span.error && span.text };

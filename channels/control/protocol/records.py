@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from attrs import Factory, frozen
 
+from turnkeep.actors.contracts.approvals import ApprovalEnd
 from turnkeep.actors.contracts.entries import NoteEvent
 from turnkeep.actors.contracts.hooks import ResetReason
 from turnkeep.actors.contracts.messages import Role, Status, Usage
@@ -118,6 +119,8 @@ class Mark:
     message: Message | None = None
     """What was `queued`. It comes again, as a message, when its turn starts."""
     job_id: str = ""
+    decision: ApprovalEnd | None = None
+    """How an `approval` that is noted ended."""
 
 
 Entry = Message | Mark
@@ -264,6 +267,8 @@ class Span:
     usage: Usage | None = None
     waiting: bool = False
     """An open `tool` that waits for an answer or a time. A step of a user's own loop is a `tool` too."""
+    decision: ApprovalEnd | None = None
+    """How an `approval` ended."""
 
 
 @frozen(kw_only=True)

@@ -151,6 +151,7 @@ def _spans_of_note(note: Noted) -> Iterator[Span]:
             text=note.text[:TEXT_CHARACTERS],
             error=note.event != "approval",
             seq=note.seq,
+            decision=note.decision,
         )
 
 

@@ -104,7 +104,13 @@ def _details(source: Entry) -> dict[str, Any]:
             return {"message": message(waiting), "text": waiting.text, "turn_id": waiting.turn}
         case entries.Noted():
             event = None if source.event == "model_failed" else source.event
-            return {"event": event, "text": source.text, "turn_id": source.turn, "run": source.run}
+            return {
+                "event": event,
+                "text": source.text,
+                "turn_id": source.turn,
+                "run": source.run,
+                "decision": source.decision,
+            }
         case entries.Opened():
             return {"reason": source.reason}
         case entries.Compacted():

@@ -6,6 +6,7 @@ import trio
 
 import turnkeep
 from tests.support.control import TOKEN
+from tests.support.providers import Call, Say
 from turnkeep.control import ControlSettings, open_control
 
 
@@ -36,3 +37,29 @@ async def port_of(agent, **settings):
         open_control(runtime, ControlSettings(token=TOKEN, port=0, **settings)) as control,
     ):
         yield control.port
+
+
+def agent_with_a_gate(fake):
+    """Its model calls two tools at once, and the first cannot end before the second is approved."""
+    opened = trio.Event()
+
+    async def enter() -> str:
+        await opened.wait()
+        return "Entered."
+
+    async def unlock() -> str:
+        opened.set()
+        return "Unlocked."
+
+    fake.script(Say(calls=[Call("enter", {}), Call("unlock", {})]), Say("Done."))
+    return turnkeep.Agent(model=fake.model(), tools=[enter, unlock], policy={"unlock": "ask"})
+
+
+async def pay_one_by_one(run):
+    """It runs a message's calls in turn, as a framework may, and each needs approval."""
+    calls = [turnkeep.ToolCall(name, name, "{}") for name in ("rent", "tax")]
+    await run.say(turnkeep.Message("assistant", tuple(calls)))
+    for call in calls:
+        text = await run.step(call.name, lambda: "Paid.", ask=True)
+        await run.say(turnkeep.Message("tool", (turnkeep.Text(text),), call_id=call.id, tool=call.name))
+    return "Done."

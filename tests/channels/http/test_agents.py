@@ -1,10 +1,12 @@
 """What agents can do beyond answering, as a client sees it."""
 
+import json
+
 import openai
 import pytest
 
 import turnkeep
-from tests.channels.http.agents import port_of
+from tests.channels.http.agents import agent_with_a_gate, pay_one_by_one, port_of
 from tests.channels.http.clients import sdk
 from tests.support.control import Parrot, launch
 from tests.support.providers import Call, FakeProvider, Say
@@ -47,14 +49,50 @@ async def test_parallel_calls_are_paired_with_their_approvals():
             sdk(port) as client,
         ):
             first = await client.responses.create(conversation="k", input="Pay.")
-            assert [item.output for item in first.output[:3]] == ["Paid 1.", None, None]
+            assert [item.status for item in first.output[:3]] == ["incomplete"] * 3
             assert [item.arguments for item in first.output[3:]] == ['{"amount": 2}', '{"amount": 3}']
 
             answers = [verdicts(first, False)[0], verdicts(first)[1]]
             with pytest.raises(openai.BadRequestError, match=first.output[-1].id):
                 await client.responses.create(conversation="k", input=answers[:1])
-            denied, paid, _ = (await client.responses.create(conversation="k", input=answers)).output
-            assert "Not today." in denied.error.content and paid.output == "Paid 3."
+            *calls, _ = (await client.responses.create(conversation="k", input=answers)).output
+            small, denied, paid = sorted(calls, key=lambda call: call.id)
+            assert "Not today." in denied.error.content
+            assert (small.output, paid.output) == ("Paid 1.", "Paid 3.")
+
+
+async def test_an_approval_is_asked_for_though_a_call_beside_it_cannot_end_without_it():
+    with FakeProvider() as fake:
+        async with port_of(agent_with_a_gate(fake)) as port, sdk(port) as client:
+            first = await client.responses.create(conversation="k", input="Go.")
+            *calls, _ = (await client.responses.create(conversation="k", input=verdicts(first))).output
+
+            assert sorted(call.output for call in calls) == ["Entered.", "Unlocked."]
+            assert await client.responses.retrieve(first.id) == first
+
+
+async def test_calls_that_run_in_turn_are_asked_for_in_turn():
+    async with port_of(turnkeep.Agent(loop=pay_one_by_one)) as port, sdk(port) as client:
+        response = await client.responses.create(conversation="k", input="Pay.")
+        for name in ("rent", "tax"):
+            assert [item.name for item in response.output if item.type == "mcp_approval_request"] == [name]
+            response = await client.responses.create(conversation="k", input=verdicts(response))
+        assert response.output_text == "Done."
+
+
+async def test_an_approval_after_a_question_goes_on_to_the_reply():
+    with FakeProvider() as fake:
+        ask = Say(calls=[Call("ask_user", {"question": "Sure?"})])
+        fake.script(ask, Say(calls=[Call("launch", {})]), Say("Done."))
+        agent = turnkeep.Agent(
+            model=fake.model(), tools=[launch], builtin_tools=["ask_user"], policy={"launch": "ask"}
+        )
+        async with port_of(agent) as port, sdk(port) as client:
+            await client.responses.create(conversation="k", input="Launch.")
+            asked = await client.responses.create(conversation="k", input="Yes.")
+            assert (
+                await client.responses.create(conversation="k", input=verdicts(asked))
+            ).output_text == "Done."
 
 
 async def test_a_step_of_a_loop_can_be_approved():
@@ -93,3 +131,14 @@ async def test_a_question_to_the_user_ends_the_response_and_the_next_message_ans
             first = await client.responses.create(input="A coffee.")
             second = await client.responses.create(previous_response_id=first.id, input="Large.")
             assert (first.output_text, second.output_text) == ("Which size?", "Large it is.")
+
+
+async def test_an_approval_for_later_is_not_answered_by_a_response():
+    agent = turnkeep.Agent(model=Parrot(), tools=[launch], policy={"launch": "ask-later"})
+    async with port_of(agent) as port, sdk(port) as client:
+        call, _ = (await client.responses.create(conversation="k", input="call launch")).output
+        answer = {"type": "mcp_approval_response", "approve": True}
+        with pytest.raises(openai.NotFoundError, match="has waited"):
+            await client.responses.create(
+                conversation="k", input=[answer | {"approval_request_id": json.loads(call.output)["job"]}]
+            )

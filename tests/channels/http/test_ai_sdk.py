@@ -1,9 +1,12 @@
 """The AI SDK's own chat class, on Node."""
 
+from contextlib import suppress
+
 import turnkeep
-from tests.channels.http.agents import Stumbler, port_of
+from tests.channels.http.agents import Stumbler, agent_with_a_gate, pay_one_by_one, port_of
 from tests.channels.http.clients import IMAGE_URL, PIXEL, said, texts_of, use_chat
 from tests.support.control import serving
+from tests.support.providers import FakeProvider
 
 
 def parts_of(state):
@@ -66,3 +69,44 @@ async def test_tools_their_files_and_their_approvals_cross(node):
         denied = await chat.do("approve", approved=False)
         assert parts_of(denied) == [("tool-launch", "output-denied"), ("text", "done")]
         assert (denied["status"], len(denied["messages"])) == ("ready", 4)
+
+
+def outputs_of(state):
+    return [part["output"] for part in state["messages"][-1]["parts"] if "output" in part]
+
+
+async def test_a_call_that_has_not_ended_keeps_no_approval_from_being_asked_or_sent(node):
+    with FakeProvider() as fake:
+        async with port_of(agent_with_a_gate(fake)) as port, use_chat(node, port) as chat:
+            assert parts_of(await chat.do("send", text="Go."))[1] == ("tool-unlock", "approval-requested")
+            assert outputs_of(await chat.do("approve", approved=True)) == ["Entered.", "Unlocked."]
+
+
+async def test_calls_that_run_in_turn_are_asked_for_in_turn(node):
+    async with port_of(turnkeep.Agent(loop=pay_one_by_one)) as port, use_chat(node, port) as chat:
+        await chat.do("send", text="Pay.")
+        second = await chat.do("approve", approved=True)
+        assert parts_of(second) == [("tool-rent", "output-available"), ("tool-tax", "approval-requested")]
+        assert outputs_of(await chat.do("approve", approved=True)) == ["Paid.", "Paid."]
+
+
+async def test_a_call_that_is_denied_stays_so_while_the_next_is_asked_for(node):
+    async def loop(run):
+        calls = [turnkeep.ToolCall(name, name, "{}") for name in ("rent", "tax")]
+        await run.say(turnkeep.Message("assistant", tuple(calls)))
+        for call in reversed(calls):
+            with suppress(turnkeep.Denied):
+                await run.step(call.name, lambda: "Paid.", ask=True)
+        for call in calls:
+            await run.say(turnkeep.Message("tool", (turnkeep.Text("No."),), call_id=call.id, tool=call.name))
+        return "Done."
+
+    async with port_of(turnkeep.Agent(loop=loop)) as port, use_chat(node, port) as chat:
+        await chat.do("send", text="Pay.")
+        second = await chat.do("approve", approved=False)
+        assert parts_of(second) == [("tool-rent", "approval-requested"), ("tool-tax", "approval-responded")]
+        assert parts_of(await chat.do("approve", approved=False)) == [
+            ("tool-rent", "output-denied"),
+            ("tool-tax", "output-denied"),
+            ("text", "done"),
+        ]

@@ -1,5 +1,6 @@
 import io
 import re
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given, settings
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 from turnkeep import Delta, Message, Text, ToolCall
+from turnkeep.actors.contracts.approvals import ApprovalRequest
 from turnkeep.actors.contracts.entries import Noted, Queued
 from turnkeep.channels.terminal.narration import Narrator
 from turnkeep.channels.terminal.piped import PlainScreen
@@ -62,6 +64,16 @@ def test_tools_jobs_and_resumed_turns_are_told(capsys):
         *("  … 4 more lines", "job: Job 1 finished."),
     ]
     assert open_turns == {"u"}
+
+
+@pytest.mark.parametrize(("in_chat", "awaited"), [(True, "/approve or /deny"), (False, "approval")])
+def test_the_commands_are_offered_if_they_can_answer_however_the_question_is_worded(in_chat, awaited):
+    screen = Mock()
+    narrator = Narrator(screen)
+    narrator.tell(say("user", "go", turn="t"))
+    narrator.tell(say("system", "May I?", label="approval", approval=ApprovalRequest("{}", in_chat)))
+
+    screen.activity.assert_called_with(f"waiting for {awaited}")
 
 
 @pytest.mark.parametrize(

@@ -59,11 +59,13 @@ async def test_an_http_client_is_asked_to_approve_one_of_two_parallel_calls(buil
 
     agent = build(calls(Call("shout", {"word": "hi"}), Call("pay")), shout, pay, approve=["pay"])
     async with port_of(agent) as port, sdk(port, timeout=20, max_retries=0) as client:
-        shouted, _, question = (await client.responses.create(conversation="k", input="Go")).output
-        assert (shouted.output, question.name) == ("HI", "pay")
+        *first, question = (await client.responses.create(conversation="k", input="Go")).output
+        assert question.name == "pay"
 
         answer = {"type": "mcp_approval_response", "approval_request_id": question.id, "approve": True}
-        assert (await client.responses.create(conversation="k", input=[answer])).output_text == "HI | Paid."
+        second = await client.responses.create(conversation="k", input=[answer])
+        assert second.output_text == "HI | Paid."
+        assert sorted(call.output for call in first + second.output[:-1] if call.output) == ["HI", "Paid."]
 
 
 @pytest.fixture
