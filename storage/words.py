@@ -17,8 +17,11 @@ MAX_INDEXED_CHARACTERS = 1_000_000
 
 MAX_QUERY_CHARACTERS = 10_000
 
-# A longer word counts as several, which keeps each term within what a database can index.
-_ASCII_WORD = re.compile(r"[a-z0-9]{1,64}")
+MAX_TERM_CHARACTERS = 64
+"""A longer word counts as several, which keeps each term within what a database can index."""
+
+# Splitting at spaces takes half the time of a pattern.
+_ALL_ELSE_AS_SPACES = bytes(code if bytes([code]).isalnum() else ord(" ") for code in range(256))
 _ESCAPES = re.compile(r'(?:\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})+')
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul, where a space does not end each word.
@@ -28,7 +31,7 @@ _UNSPACED = (
 )
 # Python's \w leaves out the vowel signs of Indic scripts.
 _SPACED = rf"[^\W_{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff]"
-_WORD = rf"([{_UNSPACED}]+)|((?:{_SPACED}){{1,64}})"
+_WORD = rf"([{_UNSPACED}]+)|((?:{_SPACED}){{1,{MAX_TERM_CHARACTERS}}})"
 
 # Accents, and the optional vowel points of Hebrew and Arabic.
 _ACCENTS = r"[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f]"
@@ -74,7 +77,7 @@ def _unescaped(arguments: object) -> object:
 
 def _terms(text: str) -> set[str]:
     if text.isascii():
-        return set(_ASCII_WORD.findall(text.lower()))
+        return _ascii_terms(text)
 
     terms: set[str] = set()
     for unspaced, word in _compiled(_WORD).findall(_fold(text)):
@@ -86,6 +89,15 @@ def _terms(text: str) -> set[str]:
             terms.update(unspaced[start : start + 2] for start in range(len(unspaced) - 1))
 
     return terms
+
+
+def _ascii_terms(text: str) -> set[str]:
+    words = set(text.lower().encode().translate(_ALL_ELSE_AS_SPACES).decode().split())
+    for word in [word for word in words if len(word) > MAX_TERM_CHARACTERS]:
+        words.remove(word)
+        starts = range(0, len(word), MAX_TERM_CHARACTERS)
+        words.update(word[start : start + MAX_TERM_CHARACTERS] for start in starts)
+    return words
 
 
 def _fold(text: str) -> str:
