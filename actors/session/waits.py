@@ -80,7 +80,13 @@ def tool_waits(draft: Draft[WaitsState], report: ToolWaits) -> None:
             )
             _take_early(draft, job.id)
 
-    if call := tool_calls.find(draft, report.ticket):
+    call = tool_calls.find(draft, report.ticket)
+    if call and report.question and _open_question(state):
+        # Otherwise a message that answers both would get no reply until this one had expired.
+        tool_calls.finish(
+            draft, call, "Another question is open. Ask again, unless its answer covers this.", "raised"
+        )
+    elif call:
         tool_calls.count_side_effect(state, call)
         if report.background:
             _move_to_job(draft, call, report.timeout)
@@ -118,13 +124,17 @@ def _ask_user(draft: Draft[WaitsState], call: Call, question: str) -> None:
     outbox.send(draft, asked, [turn.route for turn in run.turns])
 
 
+def _open_question(state: WaitsState) -> Call | None:
+    return next((call for call in state.calls if call.waiting and call.waiting.kind == "user"), None)
+
+
 def take_as_answer(draft: Draft[WaitsState], turn: OpenTurn, message: Message) -> bool:
-    """A message answers the oldest open question, and joins that run. Returns whether it did."""
-    asking = [call for call in draft.state.calls if call.waiting and call.waiting.kind == "user"]
+    """A message answers the open question, and joins that run. Returns whether it did."""
+    asking = _open_question(draft.state)
     if not asking or turn.metadata != draft.state.metadata or draft.state.paused:
         return False
 
-    tool_calls.finish(draft, asking[0], f"The user answered: {message.text}", "returned")
+    tool_calls.finish(draft, asking, f"The user answered: {message.text}", "returned")
     draft.arrived[turn.id] = message
     runs.join(draft, (turn,))
     return True

@@ -187,3 +187,17 @@ async def test_a_subagent_is_told_that_it_has_no_user_to_ask(harness):
     await harness.sleep(1)
 
     assert "no user to ask" in harness.channel.texts[-1]
+
+
+async def test_one_question_is_open_at_a_time_so_that_each_answer_gets_a_reply(harness):
+    harness.configure(builtin_tools=["ask_user"])
+    size, colour = (call("ask_user", question=f"Which {what}?") for what in ("size", "colour"))
+    harness.model.script([size, colour], "Thank you.")
+    chat = harness.session()
+    await chat.send("A shirt")
+    assert len(harness.channel.texts) == 1
+
+    assert (await chat.ask("Large and red")).text == "Thank you."
+    refused, answered = (each for each in harness.model.requests[-1].messages if each.role == "tool")
+    assert "Another question is open" in refused.text
+    assert answered.text == "The user answered: Large and red"
