@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 
 from turnkeep.actors.contracts.entries import Opened
 from turnkeep.actors.contracts.limits import DELIVERY_PATIENCE
@@ -29,9 +30,11 @@ def replies_arrive(seen: Evidence) -> Iterator[str]:
             yield f"{reply.text[:60]!r} was sent before it was stored"
             continue
 
-        # A loop may say the same twice. Each delivery that is new then stands for the next of those.
-        is_free = (m for m in stored if (address, m.seq) not in attempts and address in _owed_to(m, seen))
-        seq = seqs.setdefault((address, reply.id), next(is_free, stored[-1]).seq)
+        # The same may be said twice. Each delivery that is new then stands for the next of those.
+        free = [m for m in stored if (address, m.seq) not in attempts]
+        owed = (m for m in free if address in _owed_to(m, seen))
+        in_order = (m for m in free if m.seq > newest.get(address, 0))
+        seq = seqs.setdefault((address, reply.id), next(chain(owed, in_order), stored[-1]).seq)
         if seq < newest.get(address, 0):
             yield f"#{seq} was sent after #{newest[address]}"
         yield from _repeat_is_right(sending, attempts[address, seq], seq, seen)

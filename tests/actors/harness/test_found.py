@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 import trio
 
-from turnkeep import Agent, Message, Settings, StoreError, Text, ToolCall
+from turnkeep import Agent, Message, Route, Settings, StoreError, Text, ToolCall
 from turnkeep.actors.api.core import core_of
 from turnkeep.actors.session.history_edits import Append
 from turnkeep.testing import Hold, call, open_harness, stall
@@ -107,3 +107,19 @@ async def test_a_session_is_at_rest_once_a_stopping_gateway_has_purged_it(autoju
         await harness.settle()
 
         assert not (await harness.session().status()).updated
+
+
+async def test_equal_questions_to_two_addresses_are_told_apart_by_the_checks(harness):
+    harness.configure(builtin_tools=["ask_user"])
+    ask = call("ask_user", question="Which one?", timeout=20)
+    harness.model.script(ask, when="First")
+    harness.model.script(ask, ask, "Done.", when="Second")
+    harness.model.script(ask, "Done.", when="Third")
+    chat = harness.session()
+    await chat.send("First")
+    harness.channel.script(stall(100), stall(100))
+    await chat.send("Second", route=Route(harness.channel.name, "work"))
+    await chat.send("Third", metadata={"tenant": 1})
+
+    await harness.settle()
+    assert harness.channel.texts.count("Which one?") == 6
