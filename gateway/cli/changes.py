@@ -177,7 +177,8 @@ async def _decide(config: Config, arguments: Namespace, typed: str, decision: De
 async def _report_turn(backend: Backend, key: str, turn_id: str, as_json: bool) -> int:
     try:
         ending = await _wait_for_turn(backend, backend.session(key), turn_id)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, trio.Cancelled):
+        # Ctrl-C strikes whichever task is running. If that is another, this one is cancelled.
         tell(f"The message is stored. To drop it, run: turnkeep send {shlex.quote(key)} /stop")
         raise
 

@@ -52,8 +52,11 @@ def test_a_gateway_that_starts_waits_for_a_command_that_has_the_store(stopped, f
 
 
 def test_a_command_leaves_other_sessions_open_turns_alone(running, fake):
-    fake.script(Say("This never ends.", halfway=(hold := Hold())))
+    fake.script(Say(calls=[Call("exec", {"command": "true"})]), Say("Never.", halfway=(hold := Hold())))
     with running.spawn("send", "other", "first") as send:
+        # The model may be asked before the command hears that its message is stored. This line comes after.
+        assert send.stderr.readline().startswith("Approval is needed")
+        running.json("approvals", "--allow", running.json("approvals")[0]["id"])
         hold.wait()
         send.send_signal(signal.SIGINT)
         assert send.wait(60) == 130
@@ -64,6 +67,19 @@ def test_a_command_leaves_other_sessions_open_turns_alone(running, fake):
     assert running.call("send", "k", "hi").stdout == "You said: hi\n"
     assert [(turn["session_key"], turn["text"]) for turn in running.json("turns")] == [("other", "first")]
     assert running.json("sessions")[1:] == before
+
+
+def test_ctrl_c_says_that_the_message_is_stored_whichever_task_it_strikes(stopped, fake):
+    (stopped.folder / "struck.py").write_text(
+        "import signal, turnkeep\n"
+        "async def press() -> None:\n"
+        "    signal.raise_signal(signal.SIGINT)\n"
+        "agent = turnkeep.Agent(tools=[press])\n"
+    )
+    fake.script(Say(calls=[Call("press", {})]))
+    result = stopped.run("send", "k", "hi", "--agent", "struck:agent")
+
+    assert (result.returncode, "The message is stored." in result.stderr) == (130, True)
 
 
 def test_send_gets_its_reply_across_a_restart_on_another_port(running, fake):
