@@ -1,5 +1,7 @@
 """What the tests do on the page, and where they look."""
 
+from playwright.sync_api import expect
+
 
 def box(page):
     return page.get_by_role("textbox", name="Message")
@@ -12,6 +14,12 @@ def write(page, text):
 
 def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()
+
+
+def decide(page, name):
+    """The card goes with the next status, which may come after the reply. Until then it can be pressed."""
+    press(page, name)
+    expect(page.locator(".approval")).to_have_count(0)
 
 
 def chat(page):

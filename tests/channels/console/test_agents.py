@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.channels.console.gestures import chat, listed, press, replies, steps, write
+from tests.channels.console.gestures import chat, decide, listed, press, replies, steps, write
 from tests.channels.console.testbed import USER, call
 
 
@@ -21,7 +21,7 @@ def test_a_call_is_allowed_with_other_arguments_or_denied_with_a_reason(stage, p
         expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text(problem)
 
     page.get_by_label("Arguments, as JSON").fill('{"command": "echo right | tr a-z A-Z"}')
-    press(page, "Allow with these")
+    decide(page, "Allow with these")
     expect(replies(page)).to_have_count(1)
 
     write(page, "Run")

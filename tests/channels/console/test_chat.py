@@ -4,7 +4,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.channels.console.gestures import box, chat, listed, press, replies, steps, write
+from tests.channels.console.gestures import box, chat, decide, listed, press, replies, steps, write
 from tests.channels.console.testbed import MOST_QUEUED, call, fail, hold
 
 PIXEL = base64.b64decode("R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7")
@@ -57,12 +57,12 @@ def test_an_approval_shows_exactly_what_is_asked_and_takes_each_answer(stage, pa
     expect(listed(page, "main")).to_contain_text("Waiting for approval")
     assert re.search(r"echo 'a,  \{b\}' # \\u\{?202e", page.locator(".approval pre").text_content())
 
-    press(page, "Deny")
+    decide(page, "Deny")
     expect(steps(page)).to_contain_text(["Denied"])
     expect(replies(page)).to_have_count(1)
 
     write(page, "Run")
-    press(page, "Allow once")
+    decide(page, "Allow once")
     expect(replies(page)).to_have_count(2)
 
     write(page, "Run")
