@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,11 @@ def pytest_xdist_auto_num_workers(config):
 
     # Many tests wait for another process, so two more workers keep the cores busy.
     return cores + 2
+
+
+def pytest_collection_finish():
+    """A full garbage collection of all that the tests import would pause a test for half a second or more."""
+    gc.freeze()
 
 
 def pytest_itemcollected(item):
