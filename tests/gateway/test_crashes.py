@@ -3,12 +3,13 @@
 import signal
 import sys
 
+import httpx2
 import pytest
 
-from tests.support.gateway import Gateway
+from tests.support.gateway import PATIENCE, Gateway
 from tests.support.llama import llama  # noqa: F401
 from tests.support.processes import STUBBORN_TREE, eventually, pids_in, survivors
-from tests.support.providers import PROVIDERS, Call, FakeProvider, Hold, Say
+from tests.support.providers import PROVIDERS, Call, FakeProvider, Hold, Raw, Say
 from turnkeep.client import events, methods
 
 MAY_EXEC = '[tools.policy]\nexec = "allow"\n[exec]\ngrace = 0.2\n'
@@ -67,11 +68,20 @@ async def test_three_messages_are_answered_once_and_in_order_after_a_kill(tmp_pa
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
-async def test_the_same_holds_with_a_real_model(tmp_path, llama, provider):  # noqa: F811
+async def test_the_same_holds_with_a_real_model(tmp_path, llama, fake, provider):  # noqa: F811
     questions = ["Tell me a long story about a fox.", "Say hello.", "What is 2 + 2?"]
     config = f"{llama.config(provider)}max_output_tokens = 40\n[tools]\nbuiltin = []\n"
+    origin = llama.base_url.removesuffix("/v1")
 
-    with Gateway(tmp_path, config) as gateway:
+    def first_half(path, headers, content):
+        """The model does not wait for the kill, so the first gateway hears it through this relay."""
+        answer = httpx2.post(origin + path, content=content, timeout=PATIENCE, trust_env=False).content
+        return Raw([answer[: len(answer) // 2], Hold()])
+
+    relayed = config.replace(llama.base_url, fake.base_url)
+    fake.answer = first_half
+    with Gateway(tmp_path, relayed) as gateway:
+        (tmp_path / "turnkeep.toml").write_text(config)
         await killed_in_mid_stream(gateway, *questions)
         await outcome(gateway, "m3")
         messages = gateway.json("history", "k")

@@ -4,6 +4,7 @@ import json
 from contextlib import ExitStack
 
 import openai
+import psycopg
 import pytest
 import trio
 from attrs import frozen
@@ -30,6 +31,11 @@ class Scene:
         self.first.kill()
         if self.second is self.first:
             self.first.start(same_port=True)
+            return
+
+        # A lease short enough to wait for would also run out under a living gateway on a busy machine.
+        with psycopg.connect(self.first.store) as connection:
+            connection.execute("UPDATE turnkeep.leases SET ends = now()")
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -38,7 +44,7 @@ def scene(request, tmp_path):
         if request.param == "sqlite":
             gateways = [stack.enter_context(Gateway(tmp_path, fake.config))] * 2
         else:
-            store, config = request.getfixturevalue("postgres_url"), f"{fake.config}\n[gateway]\nlease = 2\n"
+            store, config = request.getfixturevalue("postgres_url"), f"{fake.config}\n[gateway]\nlease = 20\n"
             gateways = [stack.enter_context(Gateway(tmp_path / name, config, store=store)) for name in "ab"]
         yield Scene(fake, *gateways)
 

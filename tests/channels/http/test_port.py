@@ -11,7 +11,8 @@ import trio
 import trustme
 
 from tests.channels.http.clients import events_until, plain, said, sdk
-from tests.support.control import TOKEN, bare, http, serving, until_metric
+from tests.support.control import TOKEN, bare, http, metric, serving, until_metric
+from turnkeep.channels.control.settings import ControlLimits
 from turnkeep.control import Token
 
 
@@ -28,6 +29,12 @@ async def read_until(stream, text):
             answer += (data := await stream.receive_some())
             assert data, answer
     return answer
+
+
+async def let_pass(mock_clock, seconds):
+    """The clock stands still otherwise, so no pause of this process runs into another deadline."""
+    await trio.testing.wait_all_tasks_blocked()
+    mock_clock.jump(seconds)
 
 
 async def test_rpc_takes_the_params_and_answers_with_the_payload():
@@ -128,11 +135,22 @@ async def test_what_a_client_sends_before_it_hangs_up_is_stored():
         await until_metric(served.port, "connections", 0)
 
 
-async def test_large_heads_slow_bodies_and_idle_connections_are_ended():
-    async with serving(limits={"stall_seconds": 0.2, "handshake_seconds": 0.5}) as served:
+async def test_large_heads_slow_bodies_and_idle_connections_are_ended(mock_clock):
+    async with serving() as served:
         assert (await http(served.port, raw=post("/rpc/health", more=f"X: {'x' * 70_000}\r\n")))[0] == 431
-        assert (await http(served.port, raw=post("/rpc/health", b"{", length=2)))[0] == 408
-        assert (await http(served.port, raw=post("/rpc/health")))[0] == 200
+
+        async with await trio.open_tcp_stream("127.0.0.1", served.port) as slow:
+            await slow.send_all(post("/rpc/health", length=2, more="Expect: 100-continue\r\n"))
+            await read_until(slow, b"HTTP/1.1 100")
+            await slow.send_all(b"{")
+            await let_pass(mock_clock, ControlLimits().stall_seconds)
+            assert b"HTTP/1.1 408" in b"".join([data async for data in slow])
+
+        async with await trio.open_tcp_stream("127.0.0.1", served.port) as idle:
+            await idle.send_all(post("/rpc/health"))
+            assert (await read_until(idle, b"}")).startswith(b"HTTP/1.1 200")
+            await let_pass(mock_clock, ControlLimits().handshake_seconds)
+            assert b"HTTP" not in b"".join([data async for data in idle])
 
 
 async def test_a_callers_rate_counts_over_all_its_connections():
@@ -179,11 +197,12 @@ async def start_unread_answer(served, sock):
     await sock.recv(1)
 
 
-async def test_a_client_that_stops_reading_is_dropped():
+async def test_a_client_that_stops_reading_is_dropped(mock_clock):
     with trio.socket.socket() as sock:
-        async with serving(limits={"stall_seconds": 0.2}) as served:
+        async with serving() as served:
             await start_unread_answer(served, sock)
-            await until_metric(served.port, "connections", 0)
+            while await metric(served.port, "connections"):
+                await let_pass(mock_clock, ControlLimits().stall_seconds)
 
 
 async def test_a_shutdown_waits_for_no_client_and_ends_each_stream_with_an_error():

@@ -1,5 +1,6 @@
 import resource
 import sqlite3
+import threading
 from contextlib import closing, contextmanager
 
 import pytest
@@ -74,11 +75,18 @@ async def test_a_full_disk_refuses_commits_until_there_is_room(path):
 async def test_simultaneous_commits_share_a_transaction(path):
     async with open_store(path) as store:
         owners = [await own(store, str(number)) for number in range(200)]
-        statements = []
-        store._writer._connection.set_trace_callback(statements.append)
+        statements, all_queued = [], threading.Event()
+
+        def trace(statement):
+            statements.append(statement)
+            all_queued.wait()
+
+        store._writer._connection.set_trace_callback(trace)
         async with trio.open_nursery() as nursery:
             for owner in owners:
                 nursery.start_soon(owner.commit)
+            await trio.testing.wait_all_tasks_blocked()
+            all_queued.set()
 
     assert 1 <= statements.count("COMMIT") <= 4
 
