@@ -7,6 +7,7 @@ import turnkeep
 from tests.channels.http.clients import said, sdk
 from tests.support.control import serving
 from turnkeep.actors.api.core import Core
+from turnkeep.channels.http import retries
 
 RETRY = {"x-stainless-retry-count": "1"}
 PLACES = ["conversation", "previous", "new", "chat"]
@@ -31,7 +32,8 @@ async def count_of_ok(runtime):
 
 
 @pytest.mark.parametrize("place", PLACES)
-async def test_a_retry_joins_the_latest_turn_and_a_repetition_makes_another(place):
+async def test_a_retry_joins_the_latest_turn_and_a_repetition_makes_another(place, monkeypatch):
+    monkeypatch.setattr(retries, "SLACK_SECONDS", 60)
     async with serving() as served, sdk(served.port) as client:
         ask = await asker(client, place)
         first, second, retried = await ask(), await ask(), await ask(**RETRY)
@@ -41,6 +43,7 @@ async def test_a_retry_joins_the_latest_turn_and_a_repetition_makes_another(plac
 
 @pytest.mark.parametrize("place", PLACES)
 async def test_a_retry_whose_first_attempt_never_came_is_not_taken_for_an_old_message(place, monkeypatch):
+    monkeypatch.setattr(retries, "RECEIPT_SECONDS", 60)
     async with serving() as served, sdk(served.port) as client:
         ask = await asker(client, place)
         first = await ask(**RETRY)
