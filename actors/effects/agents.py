@@ -37,14 +37,16 @@ async def ask_chooser(key: str, agent: ResolvedAgent, name: str | None, secrets:
 
     # The stand-in's rules for rotation and retention may not be this session's, and those cannot be undone.
     settings = evolve(agent.settings, reset_idle=None, reset_daily=None, retention=None)
-    return evolve(agent, problem=problem, settings=settings)
+    return evolve(agent, chosen_by=name or "", problem=problem, settings=settings)
 
 
 async def agent_named(scope: Scope, name: str) -> ResolvedAgent:
-    """For a hook or a call that has outlived its run: the session may have another agent by now."""
+    """For a hook or a call outside its run: the session may have another agent by now."""
     if scope.agent.chosen_by == name and not scope.agent.problem:
         return scope.agent
-    return await ask_chooser(scope.key, scope.agent, name or None, scope.services.secrets)
+    return await ask_chooser(
+        scope.key, scope.services.agent_for(scope.key), name or None, scope.services.secrets
+    )
 
 
 async def choose_agent(scope: Scope, loop: Choosing) -> AgentChosen:

@@ -20,7 +20,7 @@ from turnkeep.actors.contracts.text import duration
 from turnkeep.actors.effects.agents import agent_named
 from turnkeep.actors.effects.scope import Scope, event_fields
 from turnkeep.actors.kernel.logs import log_fault
-from turnkeep.actors.session.hooks import HookEnded, PendingHook
+from turnkeep.actors.session.hooks import FINDING, HookEnded, PendingHook
 from turnkeep.actors.tools.user_functions import CALLER, Caller, call
 
 
@@ -54,6 +54,10 @@ async def consult(scope: Scope, name: HookName, event: HookEvent) -> list[str]:
 
 async def run_pending_hook(scope: Scope, pending: PendingHook) -> HookEnded:
     agent = await agent_named(scope, pending.agent)
+    if pending.name == FINDING:
+        found = tuple(hook.name for hook in agent.hooks_for(pending.event))
+        return HookEnded(pending.ticket, agent.problem, found)
+
     for hook in agent.hooks:
         if hook.name == pending.name:
             await call_hook(scope, hook, await _event_for(scope, pending))

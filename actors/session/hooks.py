@@ -10,6 +10,9 @@ from turnkeep.actors.kernel.behaviour import AtStop
 from turnkeep.actors.session.draft import Draft, LogState, replaced, shifted, without
 from turnkeep.actors.session.subject import Interruption, Subject
 
+FINDING = "Finding the agent's hooks"
+"""The name of what waits in the place of an event's hooks, until their agent has been chosen."""
+
 
 @frozen
 class PendingHook:
@@ -44,6 +47,8 @@ class HooksState(LogState):
 class HookEnded:
     ticket: int
     problem: str = ""
+    found: tuple[str, ...] = ()
+    """By `FINDING`: the agent's hooks or, if it has a problem, the runtime's own."""
 
 
 def record(
@@ -55,22 +60,29 @@ def record(
     turn: str = "",
     metadata: str | None = None,
     detail: str = "",
+    agent: str | None = None,
 ) -> None:
-    """Note that an event's hooks are to run, over the entries from `first_seq` to the latest."""
-    hooks = draft.agent.hooks_for(event)
-    event_id = draft.new_id() if hooks else ""
+    """Note that an event's hooks are to run, over the entries from `first_seq` to the latest.
 
-    for hook in hooks:
+    They are the hooks of the present agent, unless `agent` gives another name to choose by.
+    """
+    present = draft.agent
+    chosen_by = present.chosen_by if agent is None or present.choose is None else agent
+    is_known = chosen_by == present.chosen_by and not present.problem
+    names = [hook.name for hook in present.hooks_for(event)] if is_known else [FINDING]
+    event_id = draft.new_id() if names else ""
+
+    for name in names:
         # A reset is refused instead when there are too many, because its hooks are guaranteed.
         if event != "before_reset" and len(draft.state.hooks) >= limits.PENDING_HOOKS:
-            draft.note("hook_failed", f"{hook.name} was skipped: {len(draft.state.hooks)} hooks are waiting.")
+            draft.note("hook_failed", f"{name} was skipped: {len(draft.state.hooks)} hooks are waiting.")
             continue
 
         draft.state.hooks += (
             PendingHook(
                 event_id,
                 event,
-                hook.name,
+                name,
                 draft.state.generation,
                 first_seq,
                 draft.state.seq,
@@ -78,7 +90,7 @@ def record(
                 turn,
                 metadata=draft.state.metadata if metadata is None else metadata,
                 detail=detail,
-                agent=draft.agent.chosen_by,
+                agent=chosen_by,
             ),
         )
 
@@ -96,14 +108,15 @@ def start(draft: Draft[HooksState]) -> None:
 def ended(draft: Draft[HooksState], report: HookEnded) -> None:
     for hook in draft.state.hooks:
         if hook.ticket == report.ticket and report.problem:
-            _fail(draft, hook, report.problem, draft.backoff(hook.attempts))
+            _fail(draft, hook, report.problem, draft.backoff(hook.attempts), report.found)
         elif hook.ticket == report.ticket:
-            draft.state.hooks = without(draft.state.hooks, hook)
+            _remove(draft, hook, report.found)
 
 
 def interrupt(draft: Draft[HooksState], interruption: Interruption) -> None:
     for hook in draft.state.hooks:
-        if hook.ticket and interruption.counted:
+        # If a crash gave `FINDING` up, the runtime's own hooks would go with it.
+        if hook.ticket and interruption.counted and hook.name != FINDING:
             _fail(draft, hook, "the gateway stopped while it ran", 0.0)
         elif hook.ticket:
             draft.state.hooks = replaced(
@@ -111,7 +124,9 @@ def interrupt(draft: Draft[HooksState], interruption: Interruption) -> None:
             )
 
 
-def _fail(draft: Draft[HooksState], hook: PendingHook, problem: str, wait: float) -> None:
+def _fail(
+    draft: Draft[HooksState], hook: PendingHook, problem: str, wait: float, found: tuple[str, ...] = ()
+) -> None:
     attempts = draft.settings.hook_attempts
     if hook.attempts < attempts:
         draft.state.hooks = replaced(
@@ -119,10 +134,15 @@ def _fail(draft: Draft[HooksState], hook: PendingHook, problem: str, wait: float
         )
         outlook = f"attempt {hook.attempts} of {attempts}"
     else:
-        draft.state.hooks = without(draft.state.hooks, hook)
+        _remove(draft, hook, found)
         outlook = "and will not be tried again"
 
     draft.note("hook_failed", f"{hook.name} failed for event {hook.id} ({outlook}): {problem}")
+
+
+def _remove(draft: Draft[HooksState], hook: PendingHook, found: tuple[str, ...]) -> None:
+    in_its_place = (evolve(hook, name=name, ticket=0, attempts=0) for name in found)
+    draft.state.hooks = (*without(draft.state.hooks, hook), *in_its_place)
 
 
 def shift(state: HooksState, seconds: float) -> None:

@@ -159,7 +159,7 @@ def _begin(draft: Draft[RunsState], turns: tuple[OpenTurn, ...], loop: Loop) -> 
     state.metadata = turns[0].metadata
     if not state.first_turn_at:
         state.first_turn_at = state.active_at = draft.now
-        hooks.record(draft, "session_start", state.first_seq)
+        hooks.record(draft, "session_start", state.first_seq, agent=state.agent_name or "")
 
     run = state.run = OpenRun(
         draft.new_id(), turns, state.seq + 1, loop, usage=_usage_of(turns), clock_started=draft.now

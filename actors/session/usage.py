@@ -43,9 +43,10 @@ def spent(draft: Draft[UsageState], report: Spent) -> None:
         draft.state.run = evolve(run, usage=run.usage + report.usage)
     _add(draft, report.usage)
 
-    turn = run.turns[0].id if run and run.id == report.run else ""
-    detail = dumps([report.model, astuple(report.usage), report.purpose]) if draft.agent.hooks else ""
-    hooks.record(draft, "after_model_call", draft.state.seq + 1, turn=turn, detail=detail)
+    if draft.agent.hooks or draft.agent.problem:
+        turn = run.turns[0].id if run and run.id == report.run else ""
+        detail = dumps([report.model, astuple(report.usage), report.purpose])
+        hooks.record(draft, "after_model_call", draft.state.seq + 1, turn=turn, detail=detail)
 
 
 def charge(draft: Draft[UsageState], request: Charge) -> Done:

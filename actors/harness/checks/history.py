@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from turnkeep.actors.contracts.agent import ResolvedAgent
 from turnkeep.actors.contracts.entries import Compacted, Opened
 from turnkeep.actors.contracts.hooks import ResetEvent
 from turnkeep.actors.contracts.messages import Message
 from turnkeep.actors.harness.checks.evidence import Evidence
-from turnkeep.actors.harness.events import HookRun, ModelCall, Requested, Stored
+from turnkeep.actors.harness.events import Choice, HookRun, ModelCall, Requested, Stored
 from turnkeep.actors.session.history_edits import Append
+from turnkeep.actors.session.hooks import FINDING
 
 
 def history_only_grows(seen: Evidence) -> Iterator[str]:
@@ -89,7 +91,7 @@ def resets_run_their_hooks(seen: Evidence) -> Iterator[str]:
             yield from _got_its_generation(work, opened, seen)
 
     for generation, (_, stored) in resets.items():
-        agents = seen.agents_of(stored)
+        agents = _agents_owed(stored, seen)
         for hook in agents[0].hooks_for("before_reset"):
             if any(hook.name not in [other.name for other in agent.hooks] for agent in agents):
                 continue
@@ -105,6 +107,21 @@ def resets_run_their_hooks(seen: Evidence) -> Iterator[str]:
                 yield f"generation {generation} ended, and {hook.name} did not run to its end"
 
 
+def _agents_owed(reset: Stored, seen: Evidence) -> list[ResolvedAgent]:
+    """A hook that all of these have must run. If the chooser had failed, they are its later choices."""
+    agents, unchosen = seen.agents_of(reset), seen.claim_at(reset).agent
+    if _noted_as_given_up(FINDING, seen):
+        return [*agents, unchosen]
+
+    later = [each.result for each in seen.of(Choice) if each.number > reset.number]
+    chosen = [each for each in later if isinstance(each, ResolvedAgent)]
+    return chosen if chosen and agents == [unchosen] else agents
+
+
+def _noted_as_given_up(name: str, seen: Evidence) -> bool:
+    return any(name in note.text and "not be tried again" in note.text for note in seen.noted("hook_failed"))
+
+
 def _got_its_generation(work: HookRun, opened: Opened, seen: Evidence) -> Iterator[str]:
     generation = work.event.generation
     if not isinstance(work.event, ResetEvent) or work.event.reason != opened.reason:
@@ -117,7 +134,7 @@ def _got_its_generation(work: HookRun, opened: Opened, seen: Evidence) -> Iterat
 
 def _gave_up(name: str, tries: list[HookRun], reset: Stored, seen: Evidence) -> bool:
     """A hook's attempts are bounded. Using them up takes failures or new owners, and leaves a note."""
-    if not any(name in note.text and "not be tried again" in note.text for note in seen.noted("hook_failed")):
+    if not _noted_as_given_up(name, seen):
         return False
 
     agents = seen.agents_since(reset)

@@ -65,7 +65,7 @@ async def stuck(seconds: float) -> None:
 
 
 async def before_reset(event: ResetEvent) -> None:
-    """A hook that only one of the agents has."""
+    """A hook of the agents, which each has a different number of."""
     await trio.sleep(1)
 
 
@@ -109,8 +109,8 @@ class FakeAgent:
         """By session and call, the one that a tool was told of."""
         self._choices = 0
         self._agents = {
-            None: Agent(name="first", approver="chat"),
-            "other": Agent(name="other", hooks=[before_reset]),
+            None: Agent(name="first", hooks=[before_reset], approver="chat"),
+            "other": Agent(name="other", hooks=[before_reset, before_reset]),
             "loop": Agent(name="loop", loop=self.loop.play, approver="chat"),
         }
         _CURRENT.set(self)

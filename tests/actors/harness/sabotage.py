@@ -271,3 +271,14 @@ def purge_no_subagent(patch):
         pass
 
     patch.setattr("turnkeep.actors.effects.purge._purge_children", skip)
+
+
+def find_only_the_runtimes_hooks(patch):
+    performer = PERFORMERS[hooks.PendingHook]
+
+    async def work(scope, pending):
+        report = await performer.work(scope, pending)
+        own = [hook.name for hook in scope.services.agent_for(scope.key).hooks]
+        return evolve(report, found=tuple(name for name in report.found if name in own))
+
+    patch.setitem(PERFORMERS, hooks.PendingHook, performer._replace(work=work))

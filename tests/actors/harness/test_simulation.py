@@ -87,6 +87,7 @@ def test_it_catches_a_missing_safeguard(monkeypatch, remove, guarantee, words):
             "both.*Crash.*agent='loop'",
             "A replay repeated the side effect",
         ),
+        (sabotage.find_only_the_runtimes_hooks, "reset.*agent='flaky'", "did not run to its end"),
         (sabotage.mix_the_tenants, "tenant", "different metadata shared"),
         (sabotage.forget_what_subagents_use, "spawn", "usage does not add up"),
         (sabotage.drop_answers, "ship.*'complete'", "its wait never got it"),

@@ -83,6 +83,54 @@ async def test_a_chooser_that_fails_leads_to_a_notice_in_that_session_alone(harn
     await harness.session(key).delete()
 
 
+def hooks_of(owner, ran):
+    def session_start(event):
+        ran.add(f"{owner} start")
+
+    def turn_settled(event):
+        ran.add(f"{owner} settled")
+
+    def before_reset(event):
+        ran.add(f"{owner} reset")
+
+    return [session_start, turn_settled, before_reset]
+
+
+def test_a_session_starts_with_the_hooks_of_the_agent_that_was_set_whenever_the_gateway_crashes():
+    async def scenario(harness):
+        ran = set()
+        agents = {name: Agent(hooks=hooks_of(name, ran)) for name in (None, "billing")}
+        harness.configure(agent=lambda key, name: agents[name])
+        await harness.session().set_agent("billing")
+        await harness.session().ask("Hello")
+        await harness.settle()
+
+        assert ran == {"billing start", "billing settled"}
+
+    crash_sweep(scenario)
+
+
+@pytest.mark.parametrize(("outage", "owners"), [(1, ["runtime", "agent"]), (DAY, ["runtime"])])
+async def test_hooks_wait_for_a_chooser_that_fails_and_the_runtimes_own_run_in_any_case(
+    harness, outage, owners
+):
+    ran, back_at = set(), trio.current_time() + outage
+    agent = Agent(hooks=hooks_of("agent", ran))
+
+    async def chooser(key, name):
+        if trio.current_time() < back_at:
+            raise ConnectionError
+        return agent
+
+    harness.configure(agent=chooser, hooks=hooks_of("runtime", ran))
+    chat = harness.session()
+    assert (await chat.ask("Hello")).status == "failed"
+    await chat.delete()
+    await harness.settle()
+
+    assert ran == {f"{owner} {event}" for owner in owners for event in ("start", "settled", "reset")}
+
+
 async def test_a_hand_off_to_nobody_leaves_the_session_its_agent(harness):
     harness.configure(agent=lambda key, name: {None: TRIAGE}[name])
     harness.model.script(call("to_billing"))
