@@ -18,6 +18,9 @@ TICK_SECONDS = 0.08
 # Past so many streams a tick's work would fill the tick, and new messages would wait behind it.
 STREAMS_IN_A_TICK = 120
 
+# A tick wakes its streams a few at a time, so that one's text goes out while the others are being read.
+READ_AT_ONCE = 10
+
 # After a read this large, more is probably waiting.
 BACKLOG_BYTES = 16 * 1024
 
@@ -58,4 +61,6 @@ async def _tick(waiting: trio.lowlevel.ParkingLot) -> None:
     ticks = math.ceil(len(_streaming) / STREAMS_IN_A_TICK)
     await trio.sleep_until((trio.current_time() // TICK_SECONDS + ticks) * TICK_SECONDS)
     _TICK.set(None)
-    waiting.unpark_all()
+    while waiting:
+        waiting.unpark(count=READ_AT_ONCE)
+        await trio.lowlevel.checkpoint()
