@@ -20,7 +20,7 @@ from turnkeep.actors.effects.prompt import Prompt, view_on_trial
 from turnkeep.actors.effects.queues import model_slot
 from turnkeep.actors.effects.scope import Scope, event_fields
 from turnkeep.actors.kernel.logs import describe, log
-from turnkeep.actors.session.compaction import Summarised, Summary
+from turnkeep.actors.session.compaction import Summarised, Summary, SummaryFailed
 from turnkeep.actors.session.draft import derive_id
 
 INSTRUCTIONS = (
@@ -30,9 +30,12 @@ INSTRUCTIONS = (
 )
 
 
-async def summarise(scope: Scope, summary: Summary) -> Summarised:
+async def summarise(scope: Scope, summary: Summary) -> Summarised | SummaryFailed:
+    """An agent that only stands in has other models, and another window, than the session's own."""
     if summary.cause == "rotation":
         return await _carry_over(scope, summary)
+    if scope.agent.problem:
+        return SummaryFailed(summary.ticket)
 
     view = await (view_on_trial(scope) if summary.cause == "overflow" else scope.view.current())
     messages, before = view.messages.copy(), view.tokens
@@ -80,7 +83,7 @@ async def _carry_over(scope: Scope, summary: Summary) -> Summarised:
     tokens = max(min(window // 8, LONGEST_SUMMARY_TOKENS), 50)
     written = (
         await _ask_model(scope, summary, view.messages, tokens)
-        if summary.attempts == 1 and view.messages
+        if summary.attempts == 1 and view.messages and not scope.agent.problem
         else ""
     )
     jobs = [

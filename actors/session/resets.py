@@ -135,19 +135,15 @@ def rotate(draft: Draft[ResetsState]) -> None:
 def next_rotation(draft: Draft[ResetsState]) -> tuple[float, ResetReason]:
     """When the session rotates by itself: never during a turn, and never before it has had one."""
     idle, daily = draft.settings.reset_idle, draft.settings.reset_daily
-    if (
-        not (idle or daily)
-        or not draft.state.first_turn_at
-        or draft.state.open_turns()
-        or _too_many_hooks(draft)
-    ):
+    if not (idle or daily) or not draft.state.active_at or draft.state.open_turns() or _too_many_hooks(draft):
         return 0.0, "idle"
 
     times: list[tuple[float, ResetReason]] = []
     if idle:
         times.append((draft.state.active_at + idle, "idle"))
     if daily:
-        times.append((_next_time_of_day(draft.state.first_turn_at, daily, draft.settings.timezone), "daily"))
+        since = draft.state.first_turn_at or draft.state.active_at
+        times.append((_next_time_of_day(since, daily, draft.settings.timezone), "daily"))
     return min(times)
 
 

@@ -104,9 +104,9 @@ class OpenRun:
 class RunsState(CompactionState, ToolCallsState):
     run: OpenRun | None = None
     first_turn_at: float = 0.0
-    """In this generation."""
+    """When this generation's first run began."""
     active_at: float = 0.0
-    """When a run for a user last ended."""
+    """The same, until a run for a user ends or a person replies. Then the latest of those."""
     agent_name: str | None = None
     """What the chooser is given."""
     paused: bool = False

@@ -60,7 +60,7 @@ def reply(draft: Draft[RunsState], request: ReplyAsAgent) -> Replied:
         message = draft.say("assistant", request.text, **fields)
         outbox.send(draft, message, [state.route])
 
-    state.first_turn_at, state.active_at = state.first_turn_at or draft.now, draft.now
+    state.active_at = draft.now
     return {"seq": message.seq}
 
 

@@ -187,7 +187,7 @@ async def _state_when_awake(core: Core, key: str) -> State:
     """A rotation may have come due while no gateway ran. It must not cut into the import that wakes it."""
     state = await core.state(key)
     settings = core.agent_for(key).settings
-    if not (state.first_turn_at and (settings.reset_idle or settings.reset_daily)):
+    if not (state.active_at and (settings.reset_idle or settings.reset_daily)):
         return state
 
     try:

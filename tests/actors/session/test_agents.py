@@ -10,6 +10,7 @@ from turnkeep import (
     ModelError,
     ModelReply,
     Refused,
+    Settings,
     StopRun,
     Text,
     ToolContext,
@@ -129,6 +130,19 @@ async def test_hooks_wait_for_a_chooser_that_fails_and_the_runtimes_own_run_in_a
     await harness.settle()
 
     assert ran == {f"{owner} {event}" for owner in owners for event in ("start", "settled", "reset")}
+
+
+async def test_no_other_model_summarises_a_session_whose_chooser_fails(harness):
+    agents = {None: TRIAGE}
+    harness.configure(agent=lambda key, name: agents[name])
+    chat = harness.session()
+    for _ in range(6):
+        await chat.ask("Many words. " * 200)
+    agents.clear()
+    await harness.restart()
+
+    assert (await chat.ask("/compact")).status == "failed"
+    assert len(harness.model.requests) == 6
 
 
 async def test_a_hand_off_to_nobody_leaves_the_session_its_agent(harness):
@@ -266,6 +280,29 @@ async def test_a_hook_stops_a_run_at_a_budget(harness):
 
     assert outcome.text == 'No reply to "Go": The budget is used up.'
     assert (len(harness.model.requests), outcome.usage.total) == (2, 20)
+
+
+async def test_a_session_starts_once_though_a_person_speaks_first(harness):
+    starts = []
+
+    def session_start(event):
+        starts.append(event.generation)
+
+    harness.configure(hooks=[session_start])
+    await harness.session().reply("Welcome.")
+    await harness.session().ask("Hello")
+    await harness.settle()
+
+    assert starts == [1]
+
+
+@pytest.mark.parametrize("rule", [{"reset_idle": 60}, {"reset_daily": "04:00"}])
+async def test_a_session_in_which_only_a_person_has_answered_rotates(harness, rule):
+    harness.configure(settings=Settings(**rule))
+    await harness.session().reply("Welcome.")
+    await harness.sleep(3 * DAY)
+
+    assert (await harness.session().status()).generation == 2
 
 
 def test_a_person_takes_over_and_hands_back_whenever_the_gateway_crashes():
