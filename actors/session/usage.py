@@ -43,7 +43,7 @@ def spent(draft: Draft[UsageState], report: Spent) -> None:
         draft.state.run = evolve(run, usage=run.usage + report.usage)
     _add(draft, report.usage)
 
-    if draft.agent.hooks or draft.agent.problem:
+    if draft.agent.hooks:
         turn = run.turns[0].id if run and run.id == report.run else ""
         detail = dumps([report.model, astuple(report.usage), report.purpose])
         hooks.record(draft, "after_model_call", draft.state.seq + 1, turn=turn, detail=detail)
