@@ -16,6 +16,7 @@ from turnkeep.actors.session.agents import name_to_choose_by
 from turnkeep.actors.session.codec import decode_state
 from turnkeep.actors.session.history_edits import Append
 from turnkeep.actors.session.intake import Send
+from turnkeep.actors.session.state import State
 from turnkeep.storage.contract import Row
 
 AnyEntry = TypeVar("AnyEntry", bound=Entry)
@@ -121,23 +122,34 @@ class Evidence:
         for choice in choices:
             ended = choice.ended.number if choice.ended else stored.number
             if ended < stored.number and isinstance(choice.result, ResolvedAgent):
-                is_settled = ended < previous or choice is choices[0]
+                is_settled = choice is choices[0] or (ended < previous and not self._may_be_a_hooks(choice))
                 agents = [choice.result] if is_settled else [*agents, choice.result]
         return agents
 
     @cached_property
     def _own_choices(self) -> list[Choice]:
         """Without those of an earlier agent, for a hook or a call that has outlived its run."""
-        commits = self.of(Stored)
-        marks = {name: text for each in commits for name, text in each.commit.marks.items() if text}
 
         def is_own(choice: Choice) -> bool:
-            # The gateway may not have heard of the latest commit yet.
-            end = bisect_left(commits, choice.number, key=_number)
-            states = (decode_state(each.commit.state, marks) for each in commits[max(end - 2, 0) : end])
-            return not (end and choice.name) or choice.name in map(name_to_choose_by, states)
+            states = self._states_at(choice) if choice.name else []
+            return not states or choice.name in map(name_to_choose_by, states)
 
         return list(filter(is_own, self.of(Choice)))
+
+    def _may_be_a_hooks(self, choice: Choice) -> bool:
+        """A hook asks for its agent without making that the session's."""
+        hooks = (hook for state in self._states_at(choice) for hook in state.hooks)
+        return any(hook.ticket and hook.agent == (choice.name or "") for hook in hooks)
+
+    def _states_at(self, event: Event) -> list[State]:
+        """The latest two, since the gateway may not have heard of the last commit yet."""
+        commits = self.of(Stored)
+        end = bisect_left(commits, event.number, key=_number)
+        return [decode_state(each.commit.state, self._marks) for each in commits[max(end - 2, 0) : end]]
+
+    @cached_property
+    def _marks(self) -> dict[str, str]:
+        return {name: text for each in self.of(Stored) for name, text in each.commit.marks.items() if text}
 
     def agents_since(self, stored: Stored) -> list[ResolvedAgent]:
         later = [each for each in self.of(Stored) if each.number >= stored.number]

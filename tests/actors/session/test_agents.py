@@ -1,5 +1,7 @@
 """An agent for each session, trusted metadata, typed answers, accounting, and a person who takes over."""
 
+from itertools import count
+
 import pytest
 import trio
 from attrs import frozen
@@ -130,6 +132,27 @@ async def test_hooks_wait_for_a_chooser_that_fails_and_the_runtimes_own_run_in_a
     await harness.settle()
 
     assert ran == {f"{owner} {event}" for owner in owners for event in ("start", "settled", "reset")}
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+async def test_the_checks_do_not_take_an_agent_that_was_chosen_for_a_hook_for_the_sessions(harness, failing):
+    ran, asked = set(), count()
+    billing = Agent(hooks=hooks_of("billing", ran)[2:])
+
+    def chooser(key, name):
+        if name and next(asked) == failing:
+            raise ConnectionError
+        return billing if name else TRIAGE
+
+    harness.configure(agent=chooser)
+    chat = harness.session()
+    await chat.set_agent("billing")
+    outcome = await chat.ask("Hello")
+    await harness.sleep(2)
+    await chat.reset()
+    await harness.settle()
+
+    assert bool(ran) == (outcome.status == "answered")
 
 
 async def test_no_other_model_summarises_a_session_whose_chooser_fails(harness):
