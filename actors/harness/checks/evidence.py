@@ -122,7 +122,8 @@ class Evidence:
         for choice in choices:
             ended = choice.ended.number if choice.ended else stored.number
             if ended < stored.number and isinstance(choice.result, ResolvedAgent):
-                is_settled = choice is choices[0] or (ended < previous and not self._may_be_a_hooks(choice))
+                is_adopted = ended < previous and choice.number not in self._choices_for_hooks
+                is_settled = is_adopted or choice is choices[0]
                 agents = [choice.result] if is_settled else [*agents, choice.result]
         return agents
 
@@ -136,10 +137,15 @@ class Evidence:
 
         return list(filter(is_own, self.of(Choice)))
 
-    def _may_be_a_hooks(self, choice: Choice) -> bool:
-        """A hook asks for its agent without making that the session's."""
-        hooks = (hook for state in self._states_at(choice) for hook in state.hooks)
-        return any(hook.ticket and hook.agent == (choice.name or "") for hook in hooks)
+    @cached_property
+    def _choices_for_hooks(self) -> set[int]:
+        """The numbers of those that a hook may have asked for, which does not change the session's agent."""
+        return {
+            choice.number
+            for choice in self._own_choices
+            for state in self._states_at(choice)
+            if any(hook.ticket and hook.agent == (choice.name or "") for hook in state.hooks)
+        }
 
     def _states_at(self, event: Event) -> list[State]:
         """The latest two, since the gateway may not have heard of the last commit yet."""
