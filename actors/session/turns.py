@@ -131,8 +131,7 @@ def settle(
 
     for turn in turns:
         draft.set_mark(turn_mark(turn.id), [message.seq, status])
-        if draft.agent.hooks or draft.agent.problem:
-            hooks.record(draft, "turn_settled", message.seq, turn=turn.id, metadata=turn.metadata)
+        hooks.record(draft, "turn_settled", message.seq, turn=turn.id, metadata=turn.metadata)
 
     return message
 
